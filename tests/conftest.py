@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from legation.sandbox.flux import launch
 from tests.rig import guard
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -12,6 +13,10 @@ settings.load_profile("seeded")
 os.environ.update(GOGC="400", ETCD_UNSAFE_NO_FSYNC="true")
 gc.set_threshold(50_000)  # the SDKs and moto make millions of lasting objects, which the default walks again and again
 pytest.register_assert_rewrite("tests.rig.api", "tests.rig.hosts", "tests.rig.scenarios", "tests.rig.world")
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(f"Flux, for the tests that use it: {launch.describe()}")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -53,9 +53,7 @@ def world(new_world):
 
 @pytest.fixture
 def cluster(hub, world):
-    """The second cluster, with the stand-in for Flux and the kubelet running."""
+    """The second cluster, with Flux (real or the stand-in) and the kubelet's stand-in running."""
     hub.start_flux()
     yield hub.cluster.within(world.namespace)
-    for name in ["flux", *(name for name in hub.processes.running() if name.startswith("pod."))]:
-        hub.processes.stop(name, gently=False)
-    hub.target.kubectl("delete", "helmreleases,deployments", "--all", "--all-namespaces")
+    hub.clear_flux()

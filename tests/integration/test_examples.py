@@ -18,7 +18,6 @@ from tests.rig.api import Refused, eventually
 ROOT = Path(__file__).parents[2]
 LAYOUTS = ROOT / "examples/flux"
 _BLOCK = re.compile(r"^( *)```ya?ml\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
-_KUSTOMIZE = "kustomize.toolkit.fluxcd.io"
 
 
 def documents(text):
@@ -72,14 +71,7 @@ def only(kind, objects):
 
 @pytest.fixture
 def with_flux(hub):
-    """The second cluster, with the one kind of Flux's that the sandbox leaves out."""
-    exported = programs.run([programs.ensure() / "flux", "install", "--export", "--components=kustomize-controller"])
-    (text,) = (part for part in exported.split("\n---") if "\nkind: CustomResourceDefinition\n" in part)
-    definition = apply(hub.cluster, yaml.safe_load(text), dry=False)
-    api = hub.cluster.within("flux-system")
-    eventually(lambda: _KUSTOMIZE in [group["name"] for group in api.call("GET", "/apis")["groups"]])
-    yield api
-    api.call("DELETE", f"/apis/{definition['apiVersion']}/customresourcedefinitions/{definition['metadata']['name']}")
+    return hub.cluster.within("flux-system")
 
 
 def test_every_example_and_every_manifest_in_the_docs_is_accepted(world, with_flux):

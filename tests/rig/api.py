@@ -14,15 +14,19 @@ _OURS += (
     " AgentHost AgentHostClass ChangeWindow AgentRelease AgentRoute AgentTrust WorkloadIdentity AgentRun ClusterChange"
 )
 _UNSCOPED = ("ClusterRole", "Validating", "Namespace", "Node", "AgentHostClass", "AgentRelease", "AgentTrust")
+_UNSCOPED += ("CustomResourceDefinition",)
 _VERSIONS = {
     **dict.fromkeys(_OURS.split(), f"{GROUP}/v1alpha1"),
     **dict.fromkeys(["Secret", "ServiceAccount", "ConfigMap", "Namespace", "Node", "Event", "Pod"], "v1"),
     **dict.fromkeys(["Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"], "rbac.authorization.k8s.io/v1"),
-    "Deployment": "apps/v1",
+    **dict.fromkeys(["Service", "PersistentVolumeClaim"], "v1"),
+    **dict.fromkeys(["Deployment", "DaemonSet", "StatefulSet"], "apps/v1"),
+    "CustomResourceDefinition": "apiextensions.k8s.io/v1",
     **dict.fromkeys(["Job", "CronJob"], "batch/v1"),
     "Lease": "coordination.k8s.io/v1",
     "HelmRelease": "helm.toolkit.fluxcd.io/v2",
-    "OCIRepository": "source.toolkit.fluxcd.io/v1",
+    **dict.fromkeys(["OCIRepository", "GitRepository"], "source.toolkit.fluxcd.io/v1"),
+    "Kustomization": "kustomize.toolkit.fluxcd.io/v1",
     "ValidatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
 }
 

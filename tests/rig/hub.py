@@ -9,6 +9,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from legation import bundled
+from legation.sandbox import kubelet
 from legation.sandbox.cluster import Cluster
 from legation.sandbox.hub import NAMESPACE, RELEASE, Sandbox
 from legation.sandbox.processes import Processes
@@ -96,9 +97,22 @@ class Hub(Sandbox):
         self._need_target()
         return self._cluster
 
-    def start_flux(self):
+    def start_flux(self, helm_flags=()):
         self._need_target()
-        super().start_flux()
+        return super().start_flux(helm_flags)
+
+    def clear_flux(self):
+        """Stop Flux and the pods, and leave nothing for the next Flux to act on."""
+        self.stop_flux(gently=False)
+        for name in self.processes.running():
+            if name.startswith(kubelet.PREFIX):
+                self.processes.stop(name, gently=False)
+        for kind in ("Kustomization", "HelmRelease", "OCIRepository", "GitRepository", "Deployment", "DaemonSet"):
+            for body in self.cluster.list(kind):
+                api, name = self.cluster.within(body["metadata"]["namespace"]), body["metadata"]["name"]
+                api.delete(kind, name)
+                if body["metadata"].get("finalizers"):
+                    api.patch(kind, name, {"metadata": {"finalizers": None}})
 
     def _need_target(self):
         if self._is_up and not self._target.wanted:

@@ -23,7 +23,7 @@ class Part(StrEnum):
     SPIRE = "spire"
 
 
-PartArgument = Annotated[Part, typer.Argument(help="`flux` stands in for Flux and the kubelet on the second cluster.")]
+PartArgument = Annotated[Part, typer.Argument(help="`flux` is Flux from PATH, or a stand-in, on the second cluster.")]
 
 
 def _sandbox(directory: Path | None) -> "Sandbox":
@@ -64,7 +64,7 @@ def start(part: PartArgument, directory: Directory = None) -> None:
     elif part is Part.SPIRE:
         sandbox.start_spire()
     else:
-        sandbox.start_flux()
+        typer.echo(f"Flux: {sandbox.start_flux()}", err=True)
 
 
 @app.command()
@@ -73,6 +73,8 @@ def stop(part: PartArgument, directory: Directory = None) -> None:
     sandbox = _sandbox(directory)
     if part is Part.SPIRE:
         sandbox.stop_spire()
+    elif part is Part.FLUX:
+        sandbox.stop_flux()
     else:
         sandbox.stop(part.value)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import os
 import shutil
 import sysconfig
@@ -17,11 +16,9 @@ from legation.kube import resources
 from legation.kube.client import Client
 from legation.sandbox import kubelet, local, programs, spire
 from legation.sandbox.cluster import Cluster, answers
-from legation.sandbox.flux import Flux
+from legation.sandbox.flux import launch as flux
 from legation.sandbox.pod import LEGATION, OWN_ROOT, Pod
 from legation.sandbox.processes import Processes, free_port
-
-log = logging.getLogger(__name__)
 
 RELEASE = "solar"
 NAMESPACE = "legation-system"
@@ -141,10 +138,18 @@ class Sandbox:
             self.processes.wait_until(name, self._webhook_answers)
         return ports
 
-    def start_flux(self) -> None:
+    def start_flux(self, helm_flags: Sequence[str] = ()) -> str:
+        """Start Flux and the kubelet's stand-in on the second cluster, and say which Flux it is."""
         self._require_up()
-        if self.processes.find("flux") is None:
-            self.processes.start("flux", [*LEGATION, "sandbox", "stand-in", f"--dir={self.directory}"])
+        if self.processes.find(kubelet.PROCESS) is None:
+            self.processes.start(kubelet.PROCESS, [*LEGATION, "sandbox", "stand-in", f"--dir={self.directory}"])
+        return flux.start(self.target, self.processes, helm_flags)
+
+    def stop_flux(self, *, gently: bool = True) -> None:
+        """What Flux installed keeps running."""
+        self._require_up()
+        flux.stop(self.processes, gently=gently)
+        self.processes.stop(kubelet.PROCESS, gently=gently)
 
     def start_spire(self) -> None:
         """Start the server's pod as its StatefulSet is now, and from then on follow that."""
@@ -174,19 +179,9 @@ class Sandbox:
             await (pod.sync() if once else pod.run())
 
     async def stand_in(self) -> None:
-        """Play Flux and the kubelet on the second cluster, for ever."""
+        """Play the kubelet on the second cluster, for ever."""
         async with await Client.from_file(self.target.kubeconfig) as client:
-
-            async def repeat(part: Flux | kubelet.Kubelet) -> None:
-                while True:
-                    try:
-                        await part.sync()
-                    except Failure as error:
-                        log.warning("%s", error)
-                    await asyncio.sleep(0.5)
-
-            pods = kubelet.Kubelet(client, self.target.ca, self.pods, self.processes)
-            await asyncio.gather(repeat(Flux(client, self.target)), repeat(pods))
+            await kubelet.Kubelet(client, self.target.ca, self.pods, self.processes).run()
 
     def _require_up(self) -> None:
         if self.processes.find("etcd") is None:
@@ -258,13 +253,9 @@ class Sandbox:
 
     def _set_up_target(self) -> None:
         """Flux's real CRDs and namespace, without its controllers."""
-        exported = programs.run(
-            [programs.ensure() / "flux", "install", "--export", "--components=source-controller,helm-controller"]
-        )
-        kinds = ("\nkind: CustomResourceDefinition\n", "\nkind: Namespace\n")
-        wanted = [document for document in exported.split("\n---") if any(kind in document for kind in kinds)]
+        definitions = flux.definitions()
         self.target.wait()
-        self.target.kubectl("apply", "--server-side", "--validate=false", "--filename=-", stdin="\n---".join(wanted))
+        self.target.kubectl("apply", "--server-side", "--validate=false", "--filename=-", stdin=definitions)
         self.target.start_controllers()
 
     async def prepare_operator(self, name: str, ports: dict[str, int]) -> tuple[list[str], dict[str, str]]:

@@ -23,6 +23,11 @@ _TOKEN_LIFETIME = timedelta(days=30)
 _INHERITED = re.compile(r"PATH|LANG|PYTHON\w+|SSL_CERT_\w+|(HTTPS?|NO)_PROXY", re.IGNORECASE)
 
 
+def inherited_env() -> dict[str, str]:
+    """The part of this process's environment that a container would get too. It holds no cloud's credentials."""
+    return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+
+
 @dataclass(frozen=True)
 class Pod:
     client: Client
@@ -69,7 +74,7 @@ class Pod:
             return flag + equals + (moved.get(value, value) if flag.endswith("-port") else self._outside(value))
 
         server = urlsplit(self.client.server)
-        env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+        env = inherited_env()
         env |= {"KUBERNETES_SERVICE_HOST": str(server.hostname), "KUBERNETES_SERVICE_PORT": str(server.port)}
         env |= {"HOME": str(self.root), "LEGATION_LISTEN": "127.0.0.1"}
         env |= {name: self._outside(value) for name, value in own.items()}

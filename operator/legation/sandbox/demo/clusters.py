@@ -19,8 +19,9 @@ class Clusters(Stage):
     def play(self) -> None:
         self._step("Start a hub with the operator, a second cluster and a registry")
         self._sandbox.up()
-        self._sandbox.start_flux()
+        flux = self._sandbox.start_flux()
         self._passed("the chart is installed and the webhook answers")
+        self._passed(f"Flux runs on the second cluster: {flux}")
         self._mint()
         self._deliver()
         self._rotate()
@@ -40,7 +41,7 @@ class Clusters(Stage):
         )
 
     def _deliver(self) -> None:
-        self._step("Join the second cluster. A stand-in for Flux installs what was pushed, with real Helm")
+        self._step("Join the second cluster. Flux installs what was pushed")
         login = (f"--docker-server={self._sandbox.registry}", "--docker-username=demo", "--docker-password=unchecked")
         self._sandbox.target.kubectl(
             "--namespace=flux-system", "create", "secret", "docker-registry", "regcred", *login

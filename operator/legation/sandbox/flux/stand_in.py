@@ -20,7 +20,7 @@ from legation.kube.resources import Json, Key
 from legation.oci import versions
 from legation.oci.access import Access, login_from_secret
 from legation.oci.client import RegistryClient
-from legation.sandbox.cluster import Cluster
+from legation.sandbox import programs
 
 log = logging.getLogger(__name__)
 
@@ -38,21 +38,22 @@ class _Source:
 
 
 class Flux:
-    def __init__(self, client: Client, cluster: Cluster) -> None:
+    def __init__(self, client: Client, kubeconfig: Path) -> None:
         self._client = client
-        self._cluster = cluster
+        self._kubeconfig = kubeconfig
         self._registries: dict[Access, RegistryClient] = {}
         self._installed: dict[Key, tuple[str, str]] = {}
         self._retry_at: dict[Key, float] = {}
+
+    def _helm(self, *arguments: str) -> str:
+        return programs.run([programs.ensure() / "helm", f"--kubeconfig={self._kubeconfig}", *arguments])
 
     async def sync(self) -> None:
         releases = {resources.key_of(body): body for body in await self._client.list(resources.HELM_RELEASES)}
         sources = {resources.key_of(body): body for body in await self._client.list(resources.OCI_REPOSITORIES)}
         for key in self._installed.keys() - releases.keys():
             namespace, name = self._installed.pop(key)
-            await asyncio.to_thread(
-                self._cluster.helm, "uninstall", name, f"--namespace={namespace}", "--ignore-not-found"
-            )
+            await asyncio.to_thread(self._helm, "uninstall", name, f"--namespace={namespace}", "--ignore-not-found")
         for key, release in releases.items():
             source = sources.get((key[0], release["spec"].get("chartRef", {}).get("name")))
             if source is not None and not release["spec"].get("suspend") and monotonic() >= self._retry_at.get(key, 0):
@@ -101,11 +102,11 @@ class Flux:
         ]
         arguments += ["--plain-http"] * source.insecure
         arguments += ["--create-namespace"] * spec.get("install", {}).get("createNamespace", False)
-        with tempfile.TemporaryDirectory(dir=self._cluster.files) as folder:
+        with tempfile.TemporaryDirectory() as folder:
             for number, (flag, content) in enumerate(files):
                 (path := Path(folder, str(number))).write_bytes(content)
                 arguments.append(f"--{flag}={path}")
-            await asyncio.to_thread(self._cluster.helm, *arguments)
+            await asyncio.to_thread(self._helm, *arguments)
 
     async def _resolve(self, namespace: str, spec: Json) -> _Source:
         host, _, repository = spec["url"].removeprefix("oci://").partition("/")
@@ -131,3 +132,14 @@ class Flux:
         if key not in data:
             raise Failure(f"Secret {namespace}/{name} with the key {key} does not exist")
         return data[key]
+
+
+async def run(kubeconfig: Path) -> None:
+    async with await Client.from_file(kubeconfig) as client:
+        flux = Flux(client, kubeconfig)
+        while True:
+            try:
+                await flux.sync()
+            except Failure as error:
+                log.warning("%s", error)
+            await asyncio.sleep(0.5)
