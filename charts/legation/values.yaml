@@ -52,6 +52,9 @@ serviceAccount:
   # -- Annotations for the operator's ServiceAccount, such as those for a cloud's workload identity.
   annotations: {}
 
+# -- The cloud registries that a Registry's `hubProvider` may push to as the operator, each as `{provider, hostname, repositoryPrefix, allowedNamespaces}`. See [Registries](registries.md#workload-identity).
+registryIdentities: []
+
 gateway:
   # -- The https:// address at which host agents reach the gateway. Empty means no AgentHosts.
   url: ""

@@ -13,6 +13,7 @@ from prometheus_client import REGISTRY
 from legation import __version__
 from legation.admission.certificate import Certificate
 from legation.admission.changes import ChangeRules
+from legation.admission.clusters import ClusterRules
 from legation.admission.hosts import HostRules
 from legation.admission.runs import RunRules
 from legation.admission.webhook import Webhook
@@ -37,6 +38,8 @@ from legation.gateway.routes import Routes
 from legation.gateway.server import Gateway
 from legation.hosts.blueprints import HostSettings
 from legation.hosts.clouds.provider import Provider
+from legation.hosts.clouds.registries import RegistryLogins
+from legation.hosts.clouds.registry_provider import RegistryIdentity
 from legation.hosts.feature import Hosts
 from legation.kube import health
 from legation.kube.client import Client
@@ -77,6 +80,7 @@ class Settings:
     spire: SpireSettings | None
     runs: RunSettings
     changes: ChangeSettings
+    registry_identities: list[RegistryIdentity]
     local_cloud: Provider | None
     kubelet: Callable[[Client], Coroutine[None, None, None]] | None
     """The sandbox's stand-in, for the worker's Jobs."""
@@ -90,6 +94,8 @@ class Operator:
         graph = Graph(fleet)
         self._domain = domain = Domain(fleet, settings.spire)
         self._delivery = DeliveryReconciler(fleet, graph, domain)
+        cloud_logins = RegistryLogins(client, settings.namespace, settings.registry_identities)
+        self._delivery.registries.cloud_logins = cloud_logins
         domain.listen(self._delivery.spire_changed)
         self._credentials.deliveries, self._delivery.credentials = self._delivery, self._credentials
         bindings = BindingReconcilers(fleet, graph)
@@ -141,6 +147,7 @@ class Operator:
         ca_file = str(settings.service_account_dir / "ca.crt")
         self._webhook = Webhook(
             fleet,
+            ClusterRules(fleet, cloud_logins),
             host_rules,
             RunRules(dispatch),
             ChangeRules(fleet, enabled=settings.changes.enabled, hold=settings.hold),

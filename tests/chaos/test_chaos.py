@@ -10,7 +10,7 @@ import pytest
 
 from legation.api import times
 from legation.api.hostclass import Aws
-from legation.hosts.clouds import aws
+from legation.hosts.clouds.aws import hosts as aws
 from legation.hosts.clouds.provider import Launch
 from tests.rig import clouds
 from tests.rig.api import Api, eventually

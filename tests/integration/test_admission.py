@@ -124,6 +124,7 @@ def test_a_link_local_registry_is_refused(world, hostname):
     refused(400, "link-local", world.api.call, "POST", world.api.path("Registry"), body, dryRun="All")
 
 
+ECR = {"hostname": "127.0.0.1:1", "hubProvider": "aws"}
 CHART = {"chart": {"repository": "registry.example.com/app", "tag": "1"}}
 COMPONENT = {"componentRef": {"name": "app"}, "tag": "1", "resources": CHART, "entrypoint": {"resourceName": "chart"}}
 
@@ -134,6 +135,13 @@ COMPONENT = {"componentRef": {"name": "app"}, "tag": "1", "resources": CHART, "e
         ("Registry", {"hostname": "https://registry.example.com"}, "spec.hostname"),
         ("Registry", {"hostname": "127.0.0.1:99999"}, "spec.hostname"),
         ("Registry", {}, "spec.hostname: Required"),
+        ("Registry", {**ECR, "solarSecretRef": {"name": "push"}}, "hubProvider or solarSecretRef"),
+        ("Registry", {**ECR, "plainHTTP": True}, "neither plainHTTP nor caSecretRef"),
+        ("Registry", {**ECR, "caSecretRef": {"name": "ca"}}, "neither plainHTTP nor caSecretRef"),
+        ("Registry", ECR, "registryIdentities has no aws entry for 127.0.0.1:1 with no repositoryPrefix"),
+        ("Registry", {"hostname": "127.0.0.1:1", "targetProvider": "ecr"}, "spec.targetProvider"),
+        ("Release", {**SPEC, "values": {"<<": "small and flat"}}, 'spec.values has the key "<<"'),
+        ("Release", {**SPEC, "values": {"a": [{"b": {"<<": {"c": 1}}}]}}, r'spec.values.a\[0\].b has the key "<<"'),
         ("Target", {"renderRegistryRef": {"name": "Deploy"}}, "spec.renderRegistryRef.name"),
         ("Target", {"registry": "deploy"}, "spec.registry"),
         ("Target", {"userdata": {"big": "x" * 70_000}}, "spec.userdata is 70010 bytes"),
@@ -170,6 +178,12 @@ COMPONENT = {"componentRef": {"name": "app"}, "tag": "1", "resources": CHART, "e
 def test_bad_input_is_refused_naming_the_field(world, kind, spec, words):
     with pytest.raises(Refused, match=words):
         world.api.create(kind, "bad", spec=spec)
+
+
+def test_only_a_key_of_helm_values_is_taken_for_a_merge(world):
+    world.api.create("Release", "text", spec={**SPEC, "values": {"a": ["<<"], "<<<": {"b": '"<<":'}}})
+    world.api.create("Target", "text", spec={"userdata": {"<<": {"travels": "as a JSON string"}}})
+    assert world.api.get("Release", "text")["spec"]["values"]["a"] == ["<<"]
 
 
 def test_a_dead_operator_fails_closed_and_blocks_no_revocation_or_deletion(hub, world):

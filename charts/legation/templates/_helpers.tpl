@@ -58,12 +58,12 @@ annotations:
 {{- end }}
 
 {{/*
-CEL: whether the free-form field of this name needs its size and characters checked. CEL cannot walk one, but a small
+CEL: whether the free-form field of this name needs its size, keys and characters checked. CEL cannot walk one, but a small
 flat map of plain text is certain to pass, and such an object can then be written while the operator is down.
 */}}
 {{- define "legation.mayBeLarge" -}}
 {{- $field := printf "object.spec.%s" . -}}
-(has(object.spec) && has({{ $field }}) && !(size({{ $field }}) <= 16 && {{ $field }}.all(k,
+(has(object.spec) && has({{ $field }}) && !(size({{ $field }}) <= 16 && {{ $field }}.all(k, k != '<<' &&
 dyn(type({{ $field }}[k])) in [dyn(string), dyn(bool), dyn(int), dyn(double)] &&
 (k + string({{ $field }}[k])).matches('^[ -~]{0,512}$'))))
 {{- end }}

@@ -50,6 +50,9 @@ spec:
             - {{ printf "--agent-apiserver-ca-file=%s" . | quote }}
             {{- end }}
             - {{ printf "--agent-token-ttl=%s" $controller.agent.tokenTTL | quote }}
+            {{- range .Values.registryIdentities }}
+            - {{ printf "--registry-identity=%s" (toJson .) | quote }}
+            {{- end }}
             - {{ printf "--webhook-host=%s" (include "legation.webhookHost" .) | quote }}
             - --webhook-port={{ .Values.webhook.port }}
             - {{ printf "--gateway-url=%s" .Values.gateway.url | quote }}

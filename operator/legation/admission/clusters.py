@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import orjson
 
 from legation.admission.access import Author
-from legation.admission.refusals import BadRequest, Forbidden, check_depth, need_secret, same_spec
+from legation.admission.refusals import BadRequest, Forbidden, check_depth, check_no_merge_key, need_secret, same_spec
 from legation.api import keys, names
 from legation.api.base import Json, Key, Object
 from legation.api.grant import ReferenceGrant
@@ -17,7 +17,8 @@ from legation.api.registry import Registry
 from legation.api.release import VALUES_LIMIT, ComponentVersion, Release
 from legation.api.target import USERDATA_LIMIT, Target
 from legation.api.workload import WorkloadIdentity
-from legation.errors import Failure
+from legation.errors import Blocked, Failure
+from legation.fleet.cloud_logins import CloudLogins
 from legation.fleet.view import Fleet, resource_of
 from legation.net import is_off_limits
 from legation.protocol import sealing
@@ -31,8 +32,9 @@ _UNAPPLIABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 class ClusterRules:
     """Each rule takes the author, the object as it would be, and as it was unless it is new."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, cloud_logins: CloudLogins) -> None:
         self._fleet = fleet
+        self._cloud_logins = cloud_logins
 
     async def release(self, author: Author, new: Release, old: Release | None) -> None:
         value = new.metadata.annotations.get(keys.TARGET_CREDENTIAL)
@@ -46,6 +48,7 @@ class ClusterRules:
         if same_spec(new, old) and old and old.wants_credential >= new.wants_credential:
             return
         _check_free_form("spec.values", new.spec.values, VALUES_LIMIT)
+        check_no_merge_key("spec.values", new.spec.values)
         if new.wants_credential:
             await _need_verb(author, [new], "this Release receives each Target's credential")
 
@@ -85,6 +88,11 @@ class ClusterRules:
         if same_spec(new, old):
             return
         _check_host(new.spec.hostname)
+        try:
+            if new.spec.hub_provider:
+                self._cloud_logins.for_registry(new)
+        except Blocked as error:
+            raise Forbidden(str(error)) from None
         await need_secret(author, "solarSecretRef", new.key[0], new.spec.solar_secret_ref)
         await need_secret(author, "caSecretRef", new.key[0], new.spec.ca_secret_ref)
         if old is None or old.spec.destination != new.spec.destination:

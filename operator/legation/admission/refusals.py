@@ -29,6 +29,24 @@ def check_depth(field: str, *contents: Json | None) -> None:
         raise BadRequest(f"{field} is nested more than {MAX_DEPTH} deep; flatten it")
 
 
+def check_no_merge_key(field: str, content: object) -> None:
+    """For what Flux writes out as YAML. Go's writer leaves the key `<<` unquoted, and its reader then merges it away.
+
+    This recurses, so it comes after `check_depth`.
+    """
+    if isinstance(content, dict):
+        if "<<" in content:
+            raise BadRequest(
+                f'{field[:200]} has the key "<<", which YAML reads as a merge, so it would not reach the chart; '
+                "rename it, or write out the keys that it was to merge"
+            )
+        for key, value in content.items():
+            check_no_merge_key(f"{field}.{key}", value)
+    elif isinstance(content, list):
+        for index, value in enumerate(content):
+            check_no_merge_key(f"{field}[{index}]", value)
+
+
 async def need_secret(author: Author, field: str, namespace: str, ref: LocalRef | None) -> None:
     """The operator never reads a Secret for somebody who could not."""
     if ref and not await author.may_get_secret((namespace, ref.name)):

@@ -43,6 +43,7 @@ class Webhook:
     def __init__(
         self,
         fleet: Fleet,
+        rules: ClusterRules,
         hosts: HostRules,
         runs: RunRules,
         changes: ChangeRules,
@@ -56,7 +57,6 @@ class Webhook:
         self._address = address
         self._ca_file = ca_file
         self._registry = kopf.OperatorRegistry()
-        rules = ClusterRules(fleet)
         self._guard(Release, rules.release)
         self._guard(ComponentVersion, rules.component)
         self._guard(Target, rules.target, changes.target)

@@ -12,9 +12,9 @@ Size = Annotated[str, Field(max_length=64, pattern=r"^[a-zA-Z0-9][-a-zA-Z0-9._]*
 Subnet = Annotated[str, Field(max_length=512, pattern=r"^[-a-zA-Z0-9._()/:]+$")]
 # Credentials go to an endpoint, so plain HTTP is only for an emulator on the same machine.
 Endpoint = Annotated[str, Field(max_length=512, pattern=r"^(https://[^\s@?#]+|http://127\.0\.0\.1:[0-9]+/?)$")]
-_Word = Annotated[str, Field(max_length=64, pattern=r"^[a-z][-a-z0-9]*$")]
+Word = Annotated[str, Field(max_length=64, pattern=r"^[a-z][-a-z0-9]*$")]
 _AwsSubnet = Annotated[str, Field(max_length=32, pattern=r"^subnet-[0-9a-f]+$")]
-_Namespaces = Annotated[
+Namespaces = Annotated[
     tuple[Annotated[str, Field(max_length=63, pattern=r"^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$")], ...],
     Field(min_length=1, max_length=1024),
 ]
@@ -31,7 +31,7 @@ class Nat(Model):
 
 
 class Aws(Model):
-    region: _Word
+    region: Word
     """The region, such as eu-central-1."""
     subnet_id: Annotated[_AwsSubnet, Field(alias="subnetID")]
     """The hosts' subnet."""
@@ -53,7 +53,7 @@ class Azure(Model):
     """The subscription."""
     resource_group: Annotated[str, Field(max_length=90, pattern=r"^[-a-zA-Z0-9._()]+$")]
     """An existing resource group for the VMs and what goes with them."""
-    location: _Word
+    location: Word
     """The region, such as westeurope."""
     subnet_id: Annotated[
         str,
@@ -149,11 +149,11 @@ class Account(Model):
 class ManagedCluster(Model):
     name: Annotated[str, Field(max_length=100, pattern=r"^[a-zA-Z0-9][-\w]*$")]
     """The EKS, AKS or GKE cluster's name in the cloud."""
-    allowed_namespaces: _Namespaces
+    allowed_namespaces: Namespaces
     """The namespaces whose Targets may name it, or `*` for all."""
     resource_group: Annotated[str, Field(max_length=90, pattern=r"^[-a-zA-Z0-9._()]+$")] | None = None
     """In Azure, its resource group. Defaults to the class's."""
-    location: _Word | None = None
+    location: Word | None = None
     """In Google Cloud, its region or zone. Defaults to the class's region."""
 
 
@@ -172,7 +172,7 @@ class AgentHostClassSpec(Account):
         )
     )
 
-    allowed_namespaces: _Namespaces
+    allowed_namespaces: Namespaces
     """The namespaces whose AgentHosts may use this class, or `*` for all."""
     instance_identity: bool = False
     """The SPIRE server has this cloud's attestor, so VMs attest with no secret. Otherwise they get a join token."""

@@ -22,6 +22,9 @@ def operator(
     agent_apiserver_url: Annotated[str, typer.Option(help="The hub's address, as agents reach it. Empty is off.")] = "",
     agent_apiserver_ca_file: Annotated[Path | None, typer.Option(help="Its CA. Defaults to the pod's.")] = None,
     agent_token_ttl: Annotated[str, typer.Option(help="The token lifetime to ask for.")] = "8760h",
+    registry_identity: Annotated[
+        list[str] | None, typer.Option(help="An entry of registryIdentities, as JSON. May be repeated.")
+    ] = None,
     gateway_url: Annotated[
         str, typer.Option(help="The gateway's address, as host agents reach it. Empty is off.")
     ] = "",
@@ -86,6 +89,7 @@ def operator(
     from legation.api.times import duration_setting
     from legation.changes.dossiers import ChangeSettings
     from legation.hosts.blueprints import HostSettings
+    from legation.hosts.clouds.registry_provider import RegistryIdentity
     from legation.hosts.images import ImageSet
     from legation.hosts.upgrades import UpgradeSettings
     from legation.protocol.settings import AGENT_UID
@@ -152,6 +156,7 @@ def operator(
             approval_life=duration_setting("changes.approvalTTL", approval_ttl, "1s", "24h"),
         ),
         runs=RunSettings(retention, worker_namespace, frozenset(worker_serves or ()), worker_limit),
+        registry_identities=[RegistryIdentity.parse(entry) for entry in registry_identity or ()],
         kubelet=partial(jobs.run, sandbox_dir, worker_namespace) if sandbox_dir and worker_serves else None,
         local_cloud=LocalCloud(sandbox_dir) if sandbox_dir else None,
     )

@@ -12,6 +12,7 @@ from legation.api import conditions, times
 from legation.api.base import Key
 from legation.api.registry import Registry, RegistrySpec
 from legation.errors import Blocked
+from legation.fleet.cloud_logins import CloudLogins
 from legation.fleet.view import Fleet, edited
 from legation.kube import resources, secrets
 from legation.kube.queue import WorkQueue
@@ -25,6 +26,8 @@ _LINGER_SECONDS = 60
 
 
 class Registries:
+    cloud_logins: CloudLogins
+
     def __init__(self, fleet: Fleet, recovered: Callable[[Key], None]) -> None:
         self._fleet = fleet
         self._recovered = recovered
@@ -78,6 +81,8 @@ class Registries:
 
     async def _access(self, registry: Registry) -> Access:
         spec, namespace, login, ca = registry.spec, registry.metadata.namespace, None, None
+        if spec.hub_provider:
+            return Access(spec.hostname, cloud=self.cloud_logins.for_registry(registry))
         if ref := spec.solar_secret_ref:
             try:
                 login = login_from_secret(await self._secret((namespace, ref.name)), spec.hostname)

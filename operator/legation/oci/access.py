@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 _DOCKER_HUB = frozenset({"docker.io", "index.docker.io", "registry-1.docker.io"})
 
@@ -18,12 +19,32 @@ class Login:
         return "Basic " + base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
 
 
+class CloudLogin(Protocol):
+    """A login from a cloud, which expires, and what the registry there needs done through the cloud's API."""
+
+    def covers(self, repository: str) -> bool:
+        """Whether the login may be used for this repository."""
+
+    async def current(self) -> Login: ...
+
+    def rejected(self, login: Login) -> None:
+        """The registry did not accept this login, so `current` soon fetches another."""
+
+    async def create_repository(self, repository: str) -> bool:
+        """Make a repository that the registry says is missing. False where this cloud has no such step."""
+
+    async def delete_tag(self, repository: str, tag: str) -> bool | None:
+        """Whether the cloud's own API removed it. None where that is left to the registry's."""
+
+
 @dataclass(frozen=True)
 class Access:
     host: str
     plain_http: bool = False
     login: Login | None = None
     ca: str | None = field(default=None, repr=False)
+    cloud: CloudLogin | None = None
+    """In the place of `login`."""
 
     @property
     def origin(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from legation.api.hostclass import Aws
-from legation.hosts.clouds import aws
+from legation.hosts.clouds.aws import hosts as aws
 from legation.hosts.clouds.provider import BadCredentials, Refused
 from tests.integration.clouds.test_contract import CA, INSTALLATION, SERVER, log_in, request_for, running, settle
 from tests.rig import clouds

@@ -39,7 +39,9 @@ def network(cloud, provider):
 
 
 def connect(cloud, credentials, **changes):
-    from legation.hosts.clouds import azure  # the SDKs take seconds to import, which collection should not pay
+    from legation.hosts.clouds.azure import (
+        hosts as azure,
+    )  # the SDKs take seconds to import, which collection should not pay
 
     secret = credentials and {key: f" {value}\n".encode() for key, value in credentials.items()}
     return azure.connect(Azure.model_validate({**cloud.section, **changes}), secret, "0123456789abcdef")

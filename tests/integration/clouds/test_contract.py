@@ -25,7 +25,9 @@ def connect(started, cloud):
         secret = {
             key: value.encode() for key, value in (cloud.credentials if credentials is None else credentials).items()
         }
-        return importlib.import_module(f"legation.hosts.clouds.{started[0]}").connect(section, secret, installation)
+        return importlib.import_module(f"legation.hosts.clouds.{started[0]}.hosts").connect(
+            section, secret, installation
+        )
 
     return connected
 

@@ -33,7 +33,7 @@ def cloud(started):
 
 
 def connect(cloud, key=None, **section):
-    from legation.hosts.clouds import gcp  # the SDK takes seconds to import, so not while collecting
+    from legation.hosts.clouds.gcp import hosts as gcp  # the SDK takes seconds to import, so not while collecting
 
     secret = {"credentials.json": (key or cloud.credentials["credentials.json"]).encode()}
     return gcp.connect(Gcp.model_validate(cloud.section | section), secret, INSTALLATION)
@@ -209,7 +209,7 @@ def test_a_cluster_is_found_by_its_location_and_needs_a_permission_and_an_ip_end
 def test_a_workload_identitys_token_is_given_only_if_google_says_that_it_is_narrow(cloud, monkeypatch, source):
     from google.auth import credentials
 
-    from legation.hosts.clouds import gcp
+    from legation.hosts.clouds.gcp import hosts as gcp
 
     class Fixed(credentials.Credentials):
         def refresh(self, request):

@@ -187,7 +187,7 @@ def test_the_gateway_gives_a_booting_vm_its_registry_login_until_the_code_is_spe
 
 def test_the_sweep_removes_only_old_leaks_of_ours_and_only_when_it_can_be_sure(started, hub, cloud, in_cloud):
     def leak(name, installation, age):
-        adapter = importlib.import_module(f"legation.hosts.clouds.{started[0]}")
+        adapter = importlib.import_module(f"legation.hosts.clouds.{started[0]}.hosts")
         section = getattr(Account.model_validate({started[0]: cloud.section}), started[0])
         provider = adapter.connect(
             section, {key: value.encode() for key, value in cloud.credentials.items()}, installation

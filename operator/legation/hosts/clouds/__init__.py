@@ -1,5 +1,6 @@
-"""One Protocol, and an adapter for each cloud. Each SDK is imported here only, on first use.
+"""Two Protocols, and adapters for each cloud. Each SDK is imported here only, on first use.
 
-An adapter is the package named for its cloud, with `connect(section, credentials, installation) -> Provider`.
-`credentials` is the data of the class's Secret, or None for the operator's own workload identity.
+A cloud's package has `hosts.connect(section, credentials, installation) -> Provider` and
+`registry.connect(identity, credentials) -> RegistryProvider`. They are apart because a registry login needs little of
+an SDK. `credentials` is the data of an administrator's Secret, or None for the operator's own workload identity.
 """

@@ -13,6 +13,7 @@ from functools import partial
 from multiprocessing.connection import wait
 from threading import Lock, Thread
 from time import monotonic
+from types import ModuleType
 from typing import TypeVar
 
 from legation.api.hostclass import Account
@@ -22,6 +23,7 @@ from legation.fleet.view import Fleet
 from legation.hosts.clouds.pace import Pace
 from legation.hosts.clouds.provider import Provider, Throttled
 from legation.kube import resources, secrets
+from legation.kube.client import Client
 
 T = TypeVar("T")
 Credentials = Mapping[str, bytes] | None
@@ -32,10 +34,22 @@ _LINGER_SECONDS = 10.0
 _IMPORTING = Lock()  # the SDKs' lazy imports are not safe from several threads at once
 
 
+def load(cloud: str, adapter: str) -> ModuleType:
+    with _IMPORTING, needs_extra(cloud):
+        return importlib.import_module(f"{__package__}.{cloud}.{adapter}")
+
+
+async def read_credentials(client: Client, namespace: str, name: str | None) -> Credentials:
+    if name is None:
+        return None
+    if (secret := await client.get(resources.SECRETS, (namespace, name))) is None:
+        raise Blocked("SecretNotFound", f"Secret {namespace}/{name} does not exist; create it or correct its name.")
+    return secrets.decode(secret)
+
+
 def _connect(account: Account, credentials: Credentials, installation: str) -> Provider:
+    adapter = load(account.cloud, "hosts")
     with _IMPORTING:
-        with needs_extra(account.cloud):
-            adapter = importlib.import_module(f"{__package__}.{account.cloud}")
         provider: Provider = adapter.connect(getattr(account, account.cloud), credentials, installation)
     return provider
 
@@ -146,9 +160,5 @@ class Clouds:
             return connection.provider
 
     async def _credentials(self, account: Account) -> Credentials:
-        if (ref := account.credentials_secret_ref) is None:
-            return None
-        key = self._fleet.namespace, ref.name
-        if (secret := await self._fleet.client.get(resources.SECRETS, key)) is None:
-            raise Blocked("SecretNotFound", f"Secret {'/'.join(key)} does not exist; create it or correct the class.")
-        return secrets.decode(secret)
+        ref = account.credentials_secret_ref
+        return await read_credentials(self._fleet.client, self._fleet.namespace, ref.name if ref else None)

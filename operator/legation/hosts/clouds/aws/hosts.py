@@ -1,0 +1,37 @@
+"""Hosts in AWS, through boto3."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from legation.api.hostclass import Aws
+from legation.hosts.clouds.aws import clusters, networks
+from legation.hosts.clouds.aws.egress import Egress
+from legation.hosts.clouds.aws.inventory import Inventory
+from legation.hosts.clouds.aws.machines import Machines
+from legation.hosts.clouds.aws.session import Session
+from legation.hosts.clouds.provider import Adapter, Owned, Provider
+
+
+def connect(section: Aws, credentials: Mapping[str, bytes] | None, installation: str) -> Provider:
+    session = Session(section, credentials)
+    inventory = Inventory(session, installation)
+    machines, egress = Machines(section, session, inventory), Egress(section, session, inventory)
+
+    def remove(owned: Owned) -> bool:
+        if (part := inventory.current(owned)) is not None:
+            (egress if part.kind in ("nat", "address") else machines).remove(part)
+        return part is None
+
+    return Adapter(
+        describe=partial(networks.describe, session, section),
+        image_for=machines.image_for,
+        launch=machines.launch,
+        find=machines.find,
+        console=machines.console,
+        terminate=machines.terminate,
+        ensure_egress=egress.ensure,
+        release_egress=egress.release,
+        list_owned=inventory.list_owned,
+        remove=remove,
+        cluster_login=lambda cluster: clusters.login(session, section.region, cluster.name),
+    )

@@ -1,0 +1,26 @@
+"""Azure, through Resource Manager. Operations are started and never awaited: a later call reads what became of them."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from legation.api.hostclass import Azure
+from legation.hosts.clouds.azure import clusters, egress, inventory, machines, subnets
+from legation.hosts.clouds.azure.session import Session
+from legation.hosts.clouds.provider import Adapter, Provider
+
+
+def connect(section: Azure, credentials: Mapping[str, bytes] | None, installation: str) -> Provider:
+    session = Session(section, credentials, installation)
+    return Adapter(
+        describe=partial(subnets.describe, session),
+        image_for=partial(machines.image_for, session),
+        launch=partial(machines.launch, session),
+        find=partial(machines.find, session),
+        console=partial(machines.console, session),
+        terminate=partial(machines.terminate, session),
+        ensure_egress=partial(egress.ensure, session),
+        release_egress=partial(egress.release, session),
+        list_owned=partial(inventory.list_owned, session),
+        remove=partial(inventory.remove, session),
+        cluster_login=partial(clusters.login, session),
+    )

@@ -1,0 +1,107 @@
+"""Logins to the clouds' registries with the operator's identity, for the Registries that an administrator allows.
+
+The chart value `registryIdentities` fixes the host, the path, the credentials and the endpoints. A Registry only
+selects one of its entries, so a tenant decides neither whose token is fetched nor where it is sent.
+"""
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from legation.api import times
+from legation.api.registry import Registry
+from legation.errors import Blocked
+from legation.hosts.clouds import pool
+from legation.hosts.clouds.provider import Later, Refused
+from legation.hosts.clouds.registry_provider import RegistryIdentity, RegistryProvider
+from legation.kube.client import Client
+from legation.oci.access import Login
+
+T = TypeVar("T")
+
+_THREADS = 4
+_MARGIN = timedelta(minutes=2)
+_RETRY = timedelta(seconds=5)
+
+
+class RegistryLogins:
+    """Implements `fleet.cloud_logins.CloudLogins`."""
+
+    def __init__(self, client: Client, namespace: str, identities: Sequence[RegistryIdentity]) -> None:
+        self._logins = [IdentityLogin(client, namespace, identity) for identity in identities]
+
+    def for_registry(self, registry: Registry) -> "IdentityLogin":
+        for login in self._logins:
+            if login.identity.allows(registry):
+                return login
+        spec = registry.spec
+        prefix = f"the repositoryPrefix {spec.repository_prefix}" if spec.repository_prefix else "no repositoryPrefix"
+        raise Blocked(
+            "NotAllowed",
+            f"spec.hubProvider uses the operator's cloud identity, and the chart value registryIdentities has no "
+            f"{spec.hub_provider} entry for {spec.hostname} with {prefix} that allows the namespace "
+            f"{registry.metadata.namespace}; have an administrator add one, or use solarSecretRef.",
+        )
+
+
+class IdentityLogin:
+    """Implements `oci.access.CloudLogin`. All Registries of one entry share it, and so one token."""
+
+    def __init__(self, client: Client, namespace: str, identity: RegistryIdentity) -> None:
+        self.identity = identity
+        self._client = client
+        self._namespace = namespace
+        self._threads = ThreadPoolExecutor(_THREADS, "registry-login")
+        self._lock = asyncio.Lock()
+        self._connected: tuple[pool.Credentials, RegistryProvider] | None = None
+        self._held: Login | Blocked | None = None
+        self._fetched_at: datetime | None = None
+        self._renew_at: datetime | None = None
+
+    def covers(self, repository: str) -> bool:
+        """Every chart is at `<prefix>/<namespace>/<name>`. A longer path could lie under another entry's prefix."""
+        prefix = f"{self.identity.repository_prefix}/" if self.identity.repository_prefix else ""
+        return re.fullmatch(rf"{re.escape(prefix)}[^/]+/[^/]+", repository) is not None
+
+    async def current(self) -> Login:
+        async with self._lock:
+            now = times.now()
+            if self._held is None or self._renew_at is None or now >= self._renew_at:
+                self._fetched_at = now
+                try:
+                    self._held, expires_at = await self._call(lambda provider: provider.login())
+                    self._renew_at = max(expires_at - _MARGIN, now + _RETRY)
+                except Blocked as error:  # kept for a moment, or each of a thousand Targets would ask the cloud
+                    self._held, self._renew_at = error, times.now() + _RETRY
+            if isinstance(self._held, Blocked):
+                raise Blocked(self._held.reason, str(self._held))
+            return self._held
+
+    def rejected(self, login: Login) -> None:
+        if login == self._held and self._fetched_at:
+            self._renew_at = self._fetched_at + _RETRY
+
+    async def create_repository(self, repository: str) -> bool:
+        return await self._call(lambda provider: provider.create_repository(repository))
+
+    async def delete_tag(self, repository: str, tag: str) -> bool | None:
+        return await self._call(lambda provider: provider.delete_tag(repository, tag))
+
+    async def _call(self, action: Callable[[RegistryProvider], T]) -> T:
+        credentials = await pool.read_credentials(self._client, self._namespace, self.identity.credentials_secret)
+
+        def work() -> T:
+            if self._connected is None or self._connected[0] != credentials:
+                adapter = pool.load(self.identity.provider, "registry")
+                self._connected = credentials, adapter.connect(self.identity, credentials)
+            return action(self._connected[1])
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        except Later as error:
+            raise Blocked("CloudBusy", str(error)) from None
+        except Refused as error:
+            raise Blocked("CloudRefused", str(error)) from None
