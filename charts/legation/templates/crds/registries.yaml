@@ -79,6 +79,14 @@ spec:
                 type: object
                 description: 'The hub''s push login: `username` and `password`, or `.dockerconfigjson`. Omit it for anonymous
                   access.'
+              hubProvider:
+                enum:
+                - aws
+                - azure
+                - gcp
+                type: string
+                description: Push to ECR, ACR or Artifact Registry with the operator's cloud identity. The chart value `registryIdentities`
+                  must allow this hostname and repositoryPrefix for this namespace.
               caSecretRef:
                 properties:
                   name:
@@ -90,6 +98,15 @@ spec:
                 required: *id001
                 type: object
                 description: A Secret whose `ca.crt` the hub trusts for this registry, besides the system's authorities.
+              targetProvider:
+                enum:
+                - generic
+                - aws
+                - azure
+                - gcp
+                type: string
+                description: 'The cloud whose workload identity Flux pulls with on each target cluster: its OCIRepositories''
+                  `provider`.'
               targetPullSecretName:
                 maxLength: 253
                 minLength: 1
@@ -105,6 +122,11 @@ spec:
             required:
             - hostname
             type: object
+            x-kubernetes-validations:
+            - message: give hubProvider or solarSecretRef, not both
+              rule: '!has(self.hubProvider) || !has(self.solarSecretRef)'
+            - message: hubProvider sends a cloud's token, so it takes neither plainHTTP nor caSecretRef
+              rule: '!has(self.hubProvider) || !(self.?plainHTTP.orValue(false) || has(self.caSecretRef))'
             description: Where the registry is and how to log in.
           status:
             properties:
