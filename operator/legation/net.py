@@ -1,8 +1,9 @@
 """Outbound connections: which proxy they use, and which addresses a tenant may never point them at."""
 
 import ipaddress
+import os
+import re
 import socket
-import urllib.request
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ METADATA_RANGES = tuple(
     ipaddress.ip_network(network)
     for network in ("fd00:ec2::/32", "fd20:ce::254", "168.63.129.16", "100.100.100.200", "192.0.0.192")
 )
+_PORTS = {"http": 80, "https": 443}
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -50,11 +52,56 @@ def is_loopback(host: str) -> bool:
 
 
 def proxy_for(url: str) -> str | None:
-    """The proxy that the environment names for `url`. As in Go programs, loopback never uses one."""
+    """The proxy that the environment names for `url`, by the rules of Go programs. Loopback never uses one."""
     parts = urlsplit(url)
-    host = parts.hostname or ""
-    return (
-        None
-        if is_loopback(host) or urllib.request.proxy_bypass(host)
-        else urllib.request.getproxies().get(parts.scheme)
-    )
+    proxy = _variable(f"{parts.scheme}_proxy") if parts.scheme in _PORTS else ""
+    if not proxy or is_loopback(host := parts.hostname or ""):
+        return None
+    port = str(parts.port or _PORTS[parts.scheme])
+    if any(_exempts(entry.strip(), host, port) for entry in _variable("no_proxy").lower().split(",")):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def without_wildcards(no_proxy: str) -> str:
+    """The same NO_PROXY for programs such as curl and Ansible, which know `.corp` but not `*.corp`."""
+    return re.sub(r"(^|,)\s*\*\.", r"\1.", no_proxy)
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+
+def _exempts(entry: str, host: str, port: str) -> bool:
+    """Whether one entry of NO_PROXY covers this host and port. No name is resolved."""
+    if entry == "*":
+        return True
+    address = _literal(host)
+    if "/" in entry:
+        try:
+            return address is not None and address in ipaddress.ip_network(entry, strict=False)
+        except ValueError:
+            return False
+    if found := re.fullmatch(r"(?:\[(.*)\]|([^:]*)):(\d*)", entry):
+        if found[3] not in ("", port):
+            return False
+        entry = found[1] or found[2]
+    if address is not None or not entry:
+        return address is not None and address == _literal(entry)
+    domain, name = _ascii(entry.removeprefix("*.").removeprefix(".")), _ascii(host)
+    return name.endswith(f".{domain}") or (name == domain and not entry.startswith((".", "*.")))
+
+
+def _literal(text: str) -> Address | None:
+    try:
+        address = ipaddress.ip_address(text.partition("%")[0])
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def _ascii(name: str) -> str:
+    try:
+        return name if name.isascii() else name.encode("idna").decode()
+    except UnicodeError:
+        return name

@@ -1,6 +1,8 @@
 """X.509 authorities and certificates, as PEM."""
 
+import base64
 import ipaddress
+import re
 import ssl
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,9 +15,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from legation import tls
+
 AUTHORITY_LIFETIME = timedelta(days=3650)
 _SERVING_LIFETIME = timedelta(days=365)
 _CLOCK_SKEW = timedelta(minutes=5)
+_PEM_CERTIFICATE = re.compile(rb"-----BEGIN (?:X509 )?CERTIFICATE-----([^-]*)-----END ")
 
 
 @dataclass(frozen=True)
@@ -77,8 +82,19 @@ def pem(certificates: Sequence[x509.Certificate]) -> bytes:
 
 
 def bundle_in(content: bytes) -> str:
-    """Only the certificates of PEM text. Empty if it has none, or a damaged one."""
-    return pem(certificates_in(content)).decode()
+    """Only the certificates of PEM text. Empty if it has none, or a damaged one.
+
+    OpenSSL is the judge, since it is what uses them. `cryptography` objects to the serial number 0, which the CAs of
+    EKS and of kubeadm's older versions have.
+    """
+    try:
+        found = [base64.b64decode(b"".join(body.split()), validate=True) for body in _PEM_CERTIFICATE.findall(content)]
+        context = tls.empty_context()
+        for certificate in found:
+            context.load_verify_locations(cadata=certificate)
+    except (ValueError, ssl.SSLError):
+        return ""
+    return "".join(map(ssl.DER_cert_to_PEM_cert, found))
 
 
 def fingerprint(certificate: x509.Certificate) -> str:

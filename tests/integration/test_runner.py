@@ -21,6 +21,7 @@ from legation.protocol import work
 from legation.protocol.verdict import Verdict
 from legation.sandbox import programs
 from tests.rig.api import eventually
+from tests.rig.authorities import answering, chain
 from tests.rig.world import run
 
 WORKER = Limits(None, Verdict(), allow_loopback=True)
@@ -212,3 +213,21 @@ async def test_steps_work_on_a_real_cluster_and_what_is_gone_is_no_failure(hub, 
     result, output = await steps({"delete": {"manifests": [unknown, plain, plain]}}, *[{"helmUninstall": release}] * 2)
     assert result.succeeded and output.count("==> Step") == 3, (result, output)
     assert not any(there.status_of("GET", there.path("ConfigMap", gone)) == 200 for gone in ("note", "plain"))
+
+
+async def test_a_playbooks_modules_accept_a_ca_as_on_eks_and_get_no_proxy_in_a_form_that_they_know(
+    tmp_path, monkeypatch
+):
+    trusted, pair = chain("as on EKS")
+    (ca := tmp_path / "ca.crt").write_text(trusted)
+    monkeypatch.setenv("no_proxy", "127.0.0.1, *.corp.test")
+    with answering(pair) as host:
+        script = (
+            "import os, ssl, urllib.request;"
+            f"context = ssl.create_default_context(cafile='{ca}');"
+            "context.verify_flags |= ssl.VERIFY_X509_STRICT;"  # as Python 3.13 and urllib3 do
+            f"urllib.request.urlopen('https://{host}', context=context);"
+            "assert os.environ['no_proxy'] == '127.0.0.1,.corp.test'"
+        )
+        result, output = await carry_out(job(), play({"command": {"argv": [sys.executable, "-c", script]}}))
+    assert (result.succeeded, "changed=1" in output) == (True, True), output

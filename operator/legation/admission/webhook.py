@@ -32,11 +32,17 @@ from legation.api.window import ChangeWindow
 from legation.api.workload import WorkloadIdentity
 from legation.errors import Failure
 from legation.fleet.view import Fleet
+from legation.tls import relaxed
 
 Kind = TypeVar("Kind", bound=Object)
 
 _MAX_REVIEW = 8 << 20  # the old and the new object, each up to what the API server takes
 _REASONS = {400: "BadRequest", 403: "Forbidden"}
+
+
+class _Connection(kopf.ConnectionInfo):
+    def as_ssl_context(self) -> ssl.SSLContext:
+        return relaxed(super().as_ssl_context())
 
 
 class Webhook:
@@ -120,7 +126,7 @@ class Webhook:
     async def _login(self, **_: Any) -> kopf.ConnectionInfo:
         client = self._fleet.client
         expiration = times.now() + timedelta(minutes=30)  # the pod's token is rotated
-        return kopf.ConnectionInfo(
+        return _Connection(
             server=client.server, ca_path=self._ca_file, token=await client.token(), expiration=expiration
         )
 

@@ -20,6 +20,7 @@ from legation.errors import Failure, needs_extra
 from legation.net import proxy_for
 from legation.protocol import messages, signing, work
 from legation.protocol.settings import HOME, SPIRE_SOCKET, Settings, Trust
+from legation.tls import client_context
 
 PATIENCE_SECONDS = 90
 _TIMEOUT = aiohttp.ClientTimeout(total=messages.LONGEST_WAIT + 15, sock_connect=10)
@@ -34,7 +35,7 @@ class Unreachable(Failure):
 
 
 def tls_for(trust: Trust) -> ssl.SSLContext:
-    return ssl.create_default_context(cadata=trust.ca_bundle or None)
+    return client_context(trust.ca_bundle)
 
 
 class Gone(Failure):

@@ -80,11 +80,11 @@ def _parts(content: bytes | None) -> tuple[str, str, str]:
         raise ValueError("has a kubeconfig with no https:// server")
     if net.is_off_limits(urlsplit(server).hostname or ""):
         raise ValueError("has a kubeconfig whose server is link-local or a metadata service")
-    if not (authorities := pki.certificates_in(base64.b64decode(ca.encode() + b"=="))):
+    if not (authorities := pki.bundle_in(base64.b64decode(ca.encode() + b"=="))):
         raise ValueError("has a kubeconfig with no inline CA")
     if not re.fullmatch(r"[!-~]+", token):
         raise ValueError("has a kubeconfig with no inline token")
-    return server.rstrip("/"), pki.pem(authorities).decode(), token
+    return server.rstrip("/"), authorities, token
 
 
 def _current(config: Any) -> tuple[Any, Any]:

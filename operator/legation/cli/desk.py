@@ -1,12 +1,12 @@
 """Calls the gateway as a person: with a short-lived token that the API server gives only if RBAC allows it."""
 
-import ssl
 from collections.abc import AsyncIterator
 from datetime import timedelta
 from urllib.parse import urlsplit
 
 import aiohttp
 
+from legation import tls
 from legation.api import trust
 from legation.api.base import Json
 from legation.api.trust import AgentTrust
@@ -37,7 +37,7 @@ async def ask(client: Client, topic: Topic, question: Question, via: str | None 
     if not url.startswith("https://"):
         raise Failure("--via must begin with https://")
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cadata=gateway.ca_bundle or None)),
+        connector=aiohttp.TCPConnector(ssl=tls.client_context(gateway.ca_bundle)),
         headers={"Authorization": f"Bearer {token}"},
         proxy=proxy_for(url),
         timeout=aiohttp.ClientTimeout(total=60, sock_connect=10),

@@ -66,9 +66,10 @@ def _read_ca(file: Path) -> bytes:
         content = file.read_bytes()
     except OSError as error:
         raise Failure(f"controller.agent.apiserverCAFile: cannot read {file}: {error.strerror}") from None
-    if not (certificates := pki.certificates_in(content)):
+    if not (bundle := pki.bundle_in(content).encode()):
         raise Failure(f"controller.agent.apiserverCAFile: {file} holds no PEM certificate, or a damaged one")
     last_line = content.rstrip().rpartition(b"\n")[2].strip()
-    if len(certificates) < content.count(b"BEGIN CERTIFICATE") or b"-----BEGIN CERTIFICATE".startswith(last_line):
+    is_cut = bundle.count(b"BEGIN CERTIFICATE") < content.count(b"BEGIN CERTIFICATE")
+    if is_cut or b"-----BEGIN CERTIFICATE".startswith(last_line):
         raise Failure(f"controller.agent.apiserverCAFile: {file} ends in the middle of a certificate")
-    return pki.pem(certificates)
+    return bundle

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from legation import tls
 from legation.doctor.findings import Finding, failed, warning
 from legation.errors import Blocked
 from legation.net import checked_socket, is_off_limits, proxy_for
@@ -50,7 +51,7 @@ async def dial(url: str, attempt: Callable[[], Awaitable[Finding]], *, setting: 
 
 async def status_of(method: str, url: str, ca: str) -> int:
     """An empty `ca` is the system's authorities."""
-    connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cadata=ca or None), socket_factory=checked_socket)
+    connector = aiohttp.TCPConnector(ssl=tls.client_context(ca), socket_factory=checked_socket)
     async with (
         aiohttp.ClientSession(connector=connector) as session,
         session.request(method, url, proxy=proxy_for(url), allow_redirects=False) as answer,
@@ -60,12 +61,11 @@ async def status_of(method: str, url: str, ca: str) -> int:
 
 async def greet_spire(host: str, port: int, bundle: str) -> None:
     """A handshake. The server's certificate names no host, and without a `bundle` it is not verified at all."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = tls.empty_context()
     context.check_hostname = False
     context.set_alpn_protocols(["h2"])
     if bundle:
         context.load_verify_locations(cadata=bundle)
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     else:
         context.verify_mode = ssl.CERT_NONE
     _, writer = await asyncio.open_connection(host, port, ssl=context)

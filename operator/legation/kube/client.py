@@ -20,7 +20,7 @@ from kubernetes.aio.config import ConfigException, load_kube_config, load_kube_c
 from kubernetes.aio.config.incluster_config import InClusterConfigLoader
 from prometheus_client import Counter
 
-from legation import __version__
+from legation import __version__, tls
 from legation.errors import Failure
 from legation.kube import answers
 from legation.kube.resources import Json, Key, Resource, key_of
@@ -50,6 +50,7 @@ class Client:
         configuration.connection_pool_maxsize = 0  # the work queues set the bounds, and a revocation never queues here
         self._configuration = configuration
         self._rest = RESTClientObject(configuration)
+        tls.relaxed(self._rest.ssl_context)
         self.server: str = configuration.host
         self.context = context or {}
         """The kubeconfig context in use, if there is one."""

@@ -1,13 +1,12 @@
 """Requests to a cluster whose address and answers a tenant controls: bounded, and never to a metadata service."""
 
-import ssl
 from collections.abc import Mapping
 from typing import Self
 
 import aiohttp
 import orjson
 
-from legation import net
+from legation import net, tls
 from legation.kube.client import ApiError, refusal
 from legation.kube.resources import Json
 
@@ -18,10 +17,10 @@ _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=8)
 class Remote:
     def __init__(self, server: str, ca: str, token: str) -> None:
         self._server = server
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.load_verify_locations(cadata=ca)
+        context = tls.empty_context()
+        context.load_verify_locations(cadata=ca)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls, socket_factory=net.checked_socket),
+            connector=aiohttp.TCPConnector(ssl=context, socket_factory=net.checked_socket),
             headers={"Authorization": f"Bearer {token}", "Accept": "application/json"},
             proxy=net.proxy_for(server),
             timeout=_TIMEOUT,

@@ -6,7 +6,6 @@ a login goes only to the registry and its token service, and no answer's text is
 
 import asyncio
 import re
-import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
@@ -17,7 +16,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from legation import __version__
+from legation import __version__, tls
 from legation.errors import Blocked
 from legation.net import checked_socket, is_off_limits, proxy_for
 from legation.oci.access import Access
@@ -67,9 +66,7 @@ class RegistryClient:
     def __init__(self, access: Access) -> None:
         self.access = access
         self._origin = URL(access.origin)
-        context = ssl.create_default_context()
-        if access.ca:
-            context.load_verify_locations(cadata=access.ca)
+        context = tls.client_context(access.ca, system=True)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=context, socket_factory=checked_socket),
             middlewares=(_checked_request,),

@@ -67,6 +67,7 @@ def _environment(folder: Path, project: Path, *, checking: bool) -> dict[str, st
     programs = [entry for entry in os.get_exec_path() if Path(entry).name != "shims"]
     return {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *programs]),
+        "PYTHONPATH": str(Path(__file__).with_name("python_path")),
         "PYTHONWARNINGS": "ignore:DSA is deprecated",  # which ansible-core 2.19 would say at every start
         "PYTHONUNBUFFERED": "1",
         "LEGATION_RECAP": str(folder / "recap.json"),

@@ -5,11 +5,10 @@ The server's certificate has only a URI, which grpcio cannot check in place of a
 
 import asyncio
 import contextlib
-import ssl
 import tempfile
 from collections.abc import Awaitable, Callable
 
-from legation import pki
+from legation import pki, tls
 from legation.errors import Failure
 
 Login = Callable[[], Awaitable[tuple[pki.Pair, bytes]]]
@@ -48,7 +47,7 @@ class Relay:
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         svid, bundle = await self._login()
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context = tls.empty_context()
         context.check_hostname = False
         context.set_alpn_protocols(["h2"])
         context.load_verify_locations(cadata=bundle.decode())

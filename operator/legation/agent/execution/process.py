@@ -10,6 +10,7 @@ from asyncio.subprocess import PIPE, Process
 from pathlib import Path
 from typing import Self
 
+from legation import net
 from legation.agent.execution.engine import READ_SIZE, Launch, Sink, uninterrupted
 from legation.runner import supervisor
 
@@ -34,7 +35,7 @@ class ProcessEngine:
                 stdout=PIPE,
                 stderr=PIPE,
                 cwd=folder,
-                env={name: os.environ[name] for name in _PASSED_ON if name in os.environ},
+                env=_environment(),
                 start_new_session=True,
             )
             assert process.stdin and process.stdout and process.stderr
@@ -47,6 +48,11 @@ class ProcessEngine:
                 await uninterrupted(_stop(process, [output, report]))
         finally:
             supervisor.remove(folder)
+
+
+def _environment() -> dict[str, str]:
+    passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    return passed | {name: net.without_wildcards(value) for name, value in passed.items() if name.lower() == "no_proxy"}
 
 
 async def _copy(stream: asyncio.StreamReader, sink: Sink) -> None:

@@ -9,6 +9,7 @@ import importlib
 import os
 import re
 import resource
+import runpy
 import sys
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,7 @@ def main(proxy_port: str, *arguments: str) -> None:
     for kind, limit in _LIMITS.items():
         with contextlib.suppress(ValueError, OSError):  # it is lower already, or this system has no such limit
             resource.setrlimit(kind, (limit, limit))
+    runpy.run_path(str(Path(__file__).parents[2] / "runner/python_path/sitecustomize.py"))
     galaxy = importlib.import_module("ansible.cli.galaxy")
     sys.addaudithook(Confinement(Path.cwd(), int(proxy_port)))
     galaxy.main(["ansible-galaxy", *arguments])

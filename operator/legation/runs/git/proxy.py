@@ -7,7 +7,7 @@ import socket
 from collections.abc import AsyncIterator
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from legation import net
+from legation import net, tls
 from legation.errors import Blocked
 from legation.runs.git.problems import refused, too_large, unreachable
 from legation.runs.git.remote import PORTS, Origin
@@ -135,13 +135,14 @@ async def _dial(addresses: list[str], origin: Origin) -> _Stream:
 
 def _operators_proxy(origin: Origin) -> SplitResult | None:
     named = net.proxy_for(f"{origin.scheme}://{origin.authority}")
-    return urlsplit(named if "://" in named else f"http://{named}") if named else None
+    return urlsplit(named) if named else None
 
 
 async def _dial_proxy(proxy: SplitResult) -> _Stream:
     secure = proxy.scheme == "https"
+    context = tls.client_context() if secure else None
     try:
-        opening = asyncio.open_connection(proxy.hostname, proxy.port or (443 if secure else 80), ssl=secure or None)
+        opening = asyncio.open_connection(proxy.hostname, proxy.port or (443 if secure else 80), ssl=context)
         return await asyncio.wait_for(opening, _CONNECT_TIMEOUT)
     except OSError:
         raise unreachable("The operator cannot reach its proxy; check its HTTPS_PROXY and HTTP_PROXY.") from None

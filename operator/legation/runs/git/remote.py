@@ -82,7 +82,7 @@ class Login:
     @classmethod
     def of(cls, remote: Remote, data: Mapping[str, bytes]) -> Self:
         given = _text(data, "ca.crt")
-        ca = pki.pem(pki.certificates_in(given.encode()))
+        ca = pki.bundle_in(given.encode()).encode()
         if given and not ca:
             raise refused("The Secret's ca.crt holds no PEM certificate; put the server's CA there.")
         username = _text(data, "username") or unquote(remote.user) or "git"

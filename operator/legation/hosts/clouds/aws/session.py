@@ -6,10 +6,12 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import boto3
+import botocore.utils
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.parsers import ResponseParserError
 
+from legation import net
 from legation.api.hostclass import Aws
 from legation.hosts.clouds.aws import errors
 from legation.hosts.clouds.provider import BadCredentials
@@ -19,6 +21,9 @@ Item = dict[str, Any]
 _REQUIRED = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _OPTIONAL = "AWS_SESSION_TOKEN"
 _ERRORS = (BotoCoreError, ClientError, ResponseParserError, OSError, ValueError)
+
+# A client's own setting would not reach the clients that the SDK makes for itself, to get a workload identity.
+botocore.utils.should_bypass_proxies = lambda url: net.proxy_for(url) is None
 
 
 class _Factory:

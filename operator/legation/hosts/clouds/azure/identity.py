@@ -1,14 +1,31 @@
 """Signing in to Microsoft Entra: with the class's Secret, or as the operator's pod. There is no chain of fallbacks."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
+from azure.core.pipeline.transport import RequestsTransport
 from azure.identity import ClientSecretCredential, WorkloadIdentityCredential
 
 from legation.hosts.clouds.azure import errors
 from legation.hosts.clouds.provider import BadCredentials, Later
+from legation.hosts.clouds.transport import new_session
 
 _KEYS = ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")
+_CONNECT_SECONDS = 5
+_READ_SECONDS = 20
+
+
+def new_transport() -> Any:
+    made = RequestsTransport(
+        session=new_session(),
+        connection_timeout=_CONNECT_SECONDS,
+        read_timeout=_READ_SECONDS,
+        # Left to itself, requests ignores SSL_CERT_FILE.
+        connection_verify=os.environ.get("SSL_CERT_FILE") or True,
+    )
+    made.open()  # on first use, threads would race to do it
+    return made
 
 
 def secret_in(credentials: Mapping[str, bytes] | None) -> str:

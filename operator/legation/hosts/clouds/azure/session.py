@@ -1,6 +1,5 @@
 """The SDK's clients, addressed by resource ID. One call is one request, with no retry, wait or thread behind it."""
 
-import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import partial
@@ -8,7 +7,6 @@ from typing import Any
 
 from azure.core.exceptions import ClientAuthenticationError, map_error
 from azure.core.pipeline import policies
-from azure.core.pipeline.transport import RequestsTransport
 from azure.core.rest import HttpRequest
 from azure.mgmt.compute import ComputeManagementClient
 from azure.mgmt.network import NetworkManagementClient
@@ -19,8 +17,6 @@ from legation.hosts.clouds.azure.resources import Resource
 from legation.hosts.clouds.provider import INSTALLATION, Refused
 
 _PUBLIC_CLOUD = "https://management.azure.com"
-_CONNECT_SECONDS = 5
-_READ_SECONDS = 20
 _ABSENT = ("NotFound", "ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound")
 # Each kind has codes of its own for being held by another resource. A disk's is OperationNotAllowed.
 _HELD = ("InUse", "CannotBeDeleted", "NicReservedForAnotherVm", "OperationNotAllowed")
@@ -34,13 +30,7 @@ class Session:
         if any(url and url.startswith("http://") for url in (endpoint, section.authority_url)):
             raise Refused("Azure's SDK sends credentials only over HTTPS; correct endpointURL and authorityURL.")
         self._secret = identity.secret_in(credentials)
-        self._transport = RequestsTransport(
-            connection_timeout=_CONNECT_SECONDS,
-            read_timeout=_READ_SECONDS,
-            # Left to itself, requests ignores SSL_CERT_FILE.
-            connection_verify=os.environ.get("SSL_CERT_FILE") or True,
-        )
-        self._transport.open()  # on first use, threads would race to do it
+        self._transport = identity.new_transport()
         self._new_credential = partial(identity.credential_for, credentials, section.authority_url, self._transport)
         credential = self._new_credential()
 

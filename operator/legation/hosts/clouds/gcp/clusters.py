@@ -7,14 +7,13 @@ from urllib.parse import quote, urlencode
 
 from google.auth.credentials import Scoped
 from google.auth.exceptions import TransportError
-from google.auth.transport.requests import Request
 from google.oauth2 import service_account
 
 from legation import pki
 from legation.api.hostclass import ManagedCluster
 from legation.api.login import Login
 from legation.hosts.clouds.gcp import errors
-from legation.hosts.clouds.gcp.resources import LIMITS
+from legation.hosts.clouds.gcp.identity import SingleRequest
 from legation.hosts.clouds.gcp.session import Session
 from legation.hosts.clouds.provider import Later, Refused
 
@@ -24,21 +23,8 @@ _EMAIL = "https://www.googleapis.com/auth/userinfo.email"
 _HARMLESS = {_EMAIL, "email", "openid"}  # Google lists the other two beside the first
 
 
-class _Once:
-    """google-auth's transport, without its two-minute timeout and the sleeps that follow a busy reply."""
-
-    def __init__(self) -> None:
-        self._request = Request()
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        reply = self._request(*arguments, **{**options, "timeout": LIMITS["timeout"]})
-        if reply.status in (408, 429) or reply.status >= 500:
-            raise Later(f"Cannot log in to GKE yet: Google Cloud is throttling or unavailable (HTTP {reply.status}).")
-        return reply
-
-
 def login(session: Session, cluster: ManagedCluster) -> Login:
-    name, request = cluster.name, _Once()
+    name, request = cluster.name, SingleRequest("log in to GKE")
     found = _read(session, request, name, cluster.location or session.region)
     if found.get("status") == "PROVISIONING":
         raise Later(f"GKE cluster {name} is still being created.")
@@ -56,7 +42,7 @@ def login(session: Session, cluster: ManagedCluster) -> Login:
     return Login(f"https://{found['endpoint']}", ca, token)
 
 
-def _read(session: Session, request: _Once, name: str, location: str) -> dict[str, Any]:
+def _read(session: Session, request: SingleRequest, name: str, location: str) -> dict[str, Any]:
     project, credentials = session.section.project, session.credentials
     api = (session.section.endpoint_url or _API).rstrip("/")
     url = f"{api}/v1/projects/{project}/locations/{location}/clusters/{quote(name)}"
@@ -80,7 +66,7 @@ def _read(session: Session, request: _Once, name: str, location: str) -> dict[st
     raise errors.from_gke(f"read GKE cluster {name}", reply.status, body)
 
 
-def _narrow_token(credentials: Any, request: _Once) -> str:
+def _narrow_token(credentials: Any, request: SingleRequest) -> str:
     if isinstance(credentials, Scoped):
         narrow = credentials.with_scopes([_EMAIL])  # a copy with no token yet, so the run gets a whole lifetime
         narrow.refresh(request)
@@ -94,7 +80,7 @@ def _narrow_token(credentials: Any, request: _Once) -> str:
     )
 
 
-def _is_harmless(token: str, request: _Once) -> bool:
+def _is_harmless(token: str, request: SingleRequest) -> bool:
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     reply = request(TOKEN_INFO, method="POST", body=urlencode({"access_token": token}), headers=form)
     scopes = set(str(_json(reply).get("scope", "")).split())
