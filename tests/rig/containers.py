@@ -5,12 +5,15 @@ import fcntl
 import hashlib
 import inspect
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from legation.sandbox import programs
 from legation.sandbox.processes import Processes
@@ -19,7 +22,8 @@ from tests.rig.world import run
 
 ROOT = Path(__file__).parents[2]
 _PODMAN = ["podman", "--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none"]
-_PYTHON = "3.11"  # Debian 12's
+PYTHON = re.search(r"BASE_IMAGE=python:(3\.\d+)", (ROOT / "Dockerfile").read_text())[1]
+_DEBIAN = {"3.13": "trixie"}[PYTHON]  # the release whose python3 is that one
 # The last two are for the machine that playbooks are run against.
 _PACKAGES = "python3,python3-venv,ca-certificates,git,nftables,openssh-client,openssh-server,sudo"
 _CONTAINERS_CONF = '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n'
@@ -53,22 +57,30 @@ def _once(tool, kind, inputs, make):
     return name
 
 
+def _locked(lock):
+    """The pins that hold for the image's Python. pip would choose by the one that runs it."""
+    there = {"python_version": PYTHON, "python_full_version": f"{PYTHON}.0"}
+    pins = map(Requirement, lock.read_text().splitlines())
+    return [f"{pin.name}{pin.specifier}" for pin in pins if not pin.marker or pin.marker.evaluate(there)]
+
+
 def base_image(tool):
-    """Debian with Python, and the locked wheels where pip looks, so that the images build without a network."""
+    """Debian with the Dockerfile's Python, and the locked wheels where pip looks, so that a build needs no network."""
     lock = ROOT / "requirements.lock"
 
     def make(folder, name):
         root = folder / "root"
-        run("debootstrap", "--variant=minbase", f"--include={_PACKAGES}", "bookworm", root)
-        wanted = [f"--requirement={lock}", "hatchling", f"--python-version={_PYTHON}", "--only-binary=:all:"]
-        run(sys.executable, "-m", "pip", "download", *wanted, f"--dest={root / 'wheels'}")
+        run("debootstrap", "--variant=minbase", f"--include={_PACKAGES}", _DEBIAN, root)
+        download = [sys.executable, "-m", "pip", "download", f"--python-version={PYTHON}", "--only-binary=:all:"]
+        run(*download, f"--dest={root / 'wheels'}", "--no-deps", *_locked(lock))
+        run(*download, f"--dest={root / 'wheels'}", "hatchling")
         (root / "etc/pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
         for unwanted in ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/locale", "usr/share/man"):
             shutil.rmtree(root / unwanted)
         run("tar", "--create", f"--file={folder}/root.tar", f"--directory={root}", ".")
         run(*tool, "import", f"{folder}/root.tar", name)
 
-    return _once(tool, "base", [lock.read_text(), _PACKAGES, _PYTHON], make)
+    return _once(tool, "base", [lock.read_text(), _PACKAGES, PYTHON], make)
 
 
 def payload_image(tool, base):
