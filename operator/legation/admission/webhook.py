@@ -38,6 +38,7 @@ Kind = TypeVar("Kind", bound=Object)
 
 _MAX_REVIEW = 8 << 20  # the old and the new object, each up to what the API server takes
 _REASONS = {400: "BadRequest", 403: "Forbidden"}
+_IDENTITY: Any = "legation"  # for peering, which is off; Kopf does not export its type
 
 
 class _Connection(kopf.ConnectionInfo):
@@ -88,7 +89,10 @@ class Webhook:
         settings.process.ultimate_exiting_timeout = None
         settings.admission.server = self._serve
         # `kopf.operator` would wait at the end for every task in the process, and hold up the handover of the Lease.
-        tasks = await kopf.spawn_tasks(registry=self._registry, settings=settings, standalone=True, clusterwide=True)
+        # Without an identity, Kopf looks up the name of the user, and a pod may run as one that has none.
+        tasks = await kopf.spawn_tasks(
+            registry=self._registry, settings=settings, identity=_IDENTITY, standalone=True, clusterwide=True
+        )
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
