@@ -26,11 +26,14 @@ class Part(StrEnum):
 PartArgument = Annotated[Part, typer.Argument(help="`flux` is Flux from PATH, or a stand-in, on the second cluster.")]
 
 
-def _sandbox(directory: Path | None) -> "Sandbox":
+def _sandbox(directory: Path | None, *, nodes: bool | None = None) -> "Sandbox":
+    """Unless `nodes` says which, it is of the kind that is there."""
     from legation.sandbox import programs
     from legation.sandbox.hub import Sandbox
+    from legation.sandbox.nodes.hub import NodeSandbox
 
-    return Sandbox(directory or programs.cache() / "sandbox")
+    with_nodes = NodeSandbox(directory := directory or programs.cache() / "sandbox")
+    return with_nodes if (with_nodes.exists if nodes is None else nodes) else Sandbox(directory)
 
 
 @app.command()
@@ -41,9 +44,12 @@ def up(
         list[str] | None, typer.Option("--apiserver-flag", help="A flag for the hub's API server.")
     ] = None,
     spire: Annotated[bool, typer.Option("--spire", help="With a SPIRE server, from PATH or built with Go.")] = False,
+    nodes: Annotated[
+        bool, typer.Option("--nodes", help="With a real node in each cluster, so that pods run. Needs root.")
+    ] = False,
 ) -> None:
     """Start everything, install the chart, and return once the webhook answers."""
-    _sandbox(directory).up(values or (), flags or (), spire=spire)
+    _sandbox(directory, nodes=nodes).up(values or (), flags or (), spire=spire)
     where = f" --dir {shlex.quote(str(directory))}" if directory else ""
     typer.echo(f'The sandbox is up. To use it: eval "$(legation sandbox env{where})"', err=True)
 

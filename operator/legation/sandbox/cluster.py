@@ -1,4 +1,4 @@
-"""A real control plane with no nodes: kube-apiserver and kube-controller-manager on a shared etcd."""
+"""A real control plane: kube-apiserver and kube-controller-manager."""
 
 import base64
 import json
@@ -13,7 +13,7 @@ from legation.api import times
 from legation.sandbox import programs
 from legation.sandbox.processes import Processes
 
-_CONTROLLERS = "garbagecollector,namespace,serviceaccount,serviceaccount-token,clusterrole-aggregation"
+SERVICE_RANGE = "10.96.0.0/24"
 _LIFETIME = timedelta(days=3650)
 
 
@@ -27,6 +27,8 @@ def answers(url: str, ca: Path | None = None) -> bool:
 
 
 class Cluster:
+    _controllers = "garbagecollector,namespace,serviceaccount,serviceaccount-token,clusterrole-aggregation"
+
     def __init__(self, name: str, directory: Path, processes: Processes) -> None:
         self.name = name
         self.files = directory / "data" / name
@@ -40,16 +42,9 @@ class Cluster:
         return str(json.loads(self.kubeconfig.read_text())["clusters"][0]["cluster"]["server"])
 
     def create(self, port: int, etcd: str, flags: Sequence[str] = ()) -> None:
-        now = times.now()
-        authority = pki.new_authority(f"sandbox-{self.name}", now=now, lifetime=_LIFETIME)
-        serving = pki.issue(authority, "kube-apiserver", hosts=["127.0.0.1", "localhost"], now=now, lifetime=_LIFETIME)
-        admin = pki.issue(authority, "admin", group="system:masters", now=now, lifetime=_LIFETIME)
         self.files.mkdir(parents=True)
-        self.ca.write_bytes(authority.certificate)
-        (self.files / "tls.crt").write_bytes(serving.certificate)
-        (self.files / "tls.key").write_bytes(serving.key)
         self.signing_key.write_bytes(pki.new_key())
-        self._write_kubeconfig(f"https://127.0.0.1:{port}", authority.certificate, admin)
+        self._certify(f"https://127.0.0.1:{port}", self._new_authority())
         arguments = [
             f"--etcd-servers={etcd}",
             f"--etcd-prefix=/{self.name}",
@@ -58,7 +53,7 @@ class Cluster:
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--authorization-mode=RBAC",
-            "--service-cluster-ip-range=10.96.0.0/24",
+            f"--service-cluster-ip-range={SERVICE_RANGE}",
             f"--client-ca-file={self.ca}",
             f"--tls-cert-file={self.files / 'tls.crt'}",
             f"--tls-private-key-file={self.files / 'tls.key'}",
@@ -69,9 +64,12 @@ class Cluster:
         ]
         (self.files / "arguments.json").write_text(json.dumps(arguments))
 
+    def start(self, part: str, command: Sequence[str | Path]) -> None:
+        self._processes.start(f"{self.name}-{part}", command)
+
     def start_apiserver(self) -> None:
         arguments = json.loads((self.files / "arguments.json").read_text())
-        self._processes.start(f"{self.name}-apiserver", [programs.ensure() / "kube-apiserver", *arguments])
+        self.start("apiserver", [programs.ensure() / "kube-apiserver", *arguments])
 
     def wait(self) -> None:
         self._processes.wait_until(f"{self.name}-apiserver", lambda: answers(f"{self.url}/readyz", self.ca))
@@ -80,7 +78,7 @@ class Cluster:
         """Best after the CRDs are in: the garbage collector looks for new kinds only every 30 s."""
         arguments = [
             f"--kubeconfig={self.kubeconfig}",
-            f"--controllers={_CONTROLLERS}",
+            f"--controllers={self._controllers}",
             f"--service-account-private-key-file={self.signing_key}",
             f"--root-ca-file={self.ca}",
             "--leader-elect=false",
@@ -88,7 +86,7 @@ class Cluster:
             "--kube-api-qps=200",
             "--kube-api-burst=400",
         ]
-        self._processes.start(f"{self.name}-controllers", [programs.ensure() / "kube-controller-manager", *arguments])
+        self.start("controllers", [programs.ensure() / "kube-controller-manager", *arguments])
 
     def kubectl(self, *arguments: str, stdin: str = "") -> str:
         own = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.files / 'cache'}"]
@@ -97,12 +95,27 @@ class Cluster:
     def helm(self, *arguments: str, stdin: str = "") -> str:
         return programs.run([programs.ensure() / "helm", f"--kubeconfig={self.kubeconfig}", *arguments], stdin=stdin)
 
-    def _write_kubeconfig(self, url: str, ca: bytes, admin: pki.Pair) -> None:
+    def _new_authority(self) -> pki.Pair:
+        return pki.new_authority(f"sandbox-{self.name}", now=times.now(), lifetime=_LIFETIME)
+
+    def _issue(self, authority: pki.Pair, name: str, *hosts: str, group: str | None = None) -> pki.Pair:
+        return pki.issue(authority, name, hosts=hosts, group=group, now=times.now(), lifetime=_LIFETIME)
+
+    def _certify(self, url: str, authority: pki.Pair, *more_hosts: str) -> None:
+        self.ca.write_bytes(authority.certificate)
+        self._write_pair("tls", self._issue(authority, "kube-apiserver", "127.0.0.1", "localhost", *more_hosts))
+        self._write_kubeconfig(self.kubeconfig, url, self._issue(authority, "admin", group="system:masters"))
+
+    def _write_pair(self, name: str, pair: pki.Pair) -> None:
+        (self.files / f"{name}.crt").write_bytes(pair.certificate)
+        (self.files / f"{name}.key").write_bytes(pair.key)
+
+    def _write_kubeconfig(self, file: Path, url: str, client: pki.Pair) -> None:
         def encoded(content: bytes) -> str:
             return base64.b64encode(content).decode()
 
-        name = f"sandbox-{self.name}"
-        user = {"client-certificate-data": encoded(admin.certificate), "client-key-data": encoded(admin.key)}
+        name, ca = f"sandbox-{self.name}", self.ca.read_bytes()
+        user = {"client-certificate-data": encoded(client.certificate), "client-key-data": encoded(client.key)}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -111,5 +124,5 @@ class Cluster:
             "users": [{"name": name, "user": user}],
             "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
         }
-        self.kubeconfig.touch(mode=0o600)
-        self.kubeconfig.write_text(json.dumps(config, indent=2))
+        file.touch(mode=0o600)
+        file.write_text(json.dumps(config, indent=2))

@@ -17,6 +17,7 @@ from legation.kube.client import Client
 from legation.sandbox import kubelet, local, programs, spire
 from legation.sandbox.cluster import Cluster, answers
 from legation.sandbox.flux import launch as flux
+from legation.sandbox.nodes import cgroups
 from legation.sandbox.pod import LEGATION, OWN_ROOT, Pod
 from legation.sandbox.processes import Processes, free_port
 
@@ -44,6 +45,10 @@ _LOCAL_CLASS = {
 
 
 class Sandbox:
+    """It has no nodes, so what would be a pod runs as a process."""
+
+    _etcd = "etcd"
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory.absolute()
         self.processes = Processes(self.directory)
@@ -117,6 +122,8 @@ class Sandbox:
         while running := self.processes.running():  # some start others
             for name in running:
                 self.processes.stop(name, gently=False)
+        for record in self.directory.glob(f"data/*/{cgroups.RECORD}"):
+            cgroups.remove(record)
         for folder in ("data", "run"):
             shutil.rmtree(self.directory / folder, ignore_errors=True)
         for cluster in (self.hub, self.target):
@@ -184,7 +191,7 @@ class Sandbox:
             await kubelet.Kubelet(client, self.target.ca, self.pods, self.processes).run()
 
     def _require_up(self) -> None:
-        if self.processes.find("etcd") is None:
+        if self.processes.find(self._etcd) is None:
             raise Failure(f"no sandbox is running in {self.directory}; start one with `legation sandbox up`")
 
     def _require_spire(self) -> None:

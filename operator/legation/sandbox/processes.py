@@ -14,6 +14,7 @@ import psutil
 
 from legation.errors import Failure
 
+PORTS = range(12000, 32000)
 _START_SECONDS = 120
 _STOP_SECONDS = 10
 _handed_out: set[int] = set()
@@ -22,7 +23,7 @@ _handed_out: set[int] = set()
 def free_port() -> int:
     """A loopback port below the ephemeral range, where no outgoing connection can take it before its server does."""
     while True:
-        port = random.SystemRandom().randrange(12000, 32000)
+        port = random.SystemRandom().choice(PORTS)
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             if port not in _handed_out:
@@ -41,7 +42,13 @@ class Processes:
         return self._logs / f"{name}.log"
 
     def start(
-        self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None, *, cwd: Path | None = None
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        env: Mapping[str, str] | None = None,
+        *,
+        cwd: Path | None = None,
+        sockets: Sequence[socket.socket] = (),
     ) -> None:
         for folder in (self._run, self._logs):
             folder.mkdir(exist_ok=True)
@@ -54,6 +61,7 @@ class Processes:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                pass_fds=[inherited.fileno() for inherited in sockets],
             )
         (scratch := self._run / f"{name}.new").write_text(f"{child.pid} {_age(child)}")
         scratch.replace(self._run / f"{name}.pid")

@@ -47,6 +47,11 @@ def actionlint() -> Path:
     return _ensure("actionlint", ("actionlint ==1.7.12",), "actionlint") / "actionlint"
 
 
+def coredns() -> Path:
+    """The program itself, which only a sandbox with nodes needs."""
+    return _ensure("coredns", ("coredns ==1.8.4",), "CoreDNS") / "coredns"
+
+
 def _ensure(name: str, pins: Sequence[str], what: str) -> Path:
     prefix = cache() / f"{name}-{hashlib.sha256(' '.join(pins).encode()).hexdigest()[:12]}"
     complete = prefix / ".complete"
