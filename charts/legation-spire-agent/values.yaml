@@ -37,6 +37,36 @@ reviewer:
 socket:
   # -- The folder on each node for the Workload API's socket, `agent.sock`.
   hostPath: /run/legation-spire
+csi:
+  # -- Run SPIFFE's CSI driver on each node, so that a workload gets the socket without a hostPath of its own.
+  enabled: false
+  # -- The driver's name, which workloads give in their volume. Change it if the cluster has this driver already.
+  driverName: csi.spiffe.io
+  # -- The kubelet's own folder on each node.
+  kubeletPath: /var/lib/kubelet
+  image:
+    # -- The driver's image.
+    repository: ghcr.io/spiffe/spiffe-csi-driver
+    # -- Its version.
+    tag: 0.2.12
+    # -- A `sha256:` digest, which takes the tag's place.
+    digest: ""
+    # -- Always, IfNotPresent or Never.
+    pullPolicy: IfNotPresent
+  registrar:
+    image:
+      # -- The image that registers the driver with the kubelet.
+      repository: registry.k8s.io/sig-storage/csi-node-driver-registrar
+      # -- Its version.
+      tag: v2.17.0
+      # -- A `sha256:` digest, which takes the tag's place.
+      digest: ""
+      # -- Always, IfNotPresent or Never.
+      pullPolicy: IfNotPresent
+  # -- The requests and limits of each of the two containers.
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {memory: 128Mi}
 kubelet:
   # -- The kubelet's secure port, which the agent reaches on the node's loopback address.
   port: 10250

@@ -158,7 +158,8 @@ podAnnotations: {}
 # -- Labels for the pod.
 podLabels: {}
 # -- Where the pod may run.
-nodeSelector: {}
+nodeSelector:
+  kubernetes.io/os: linux
 # -- The taints that it tolerates.
 tolerations: []
 # -- Its priority class.

@@ -17,6 +17,19 @@ labels:
   {{- include "spireAgent.labels" . | nindent 2 }}
 {{- end }}
 
+{{- define "spireAgent.image" -}}
+image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag }}{{ end }}"
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+
+{{/* The CSI driver has to be on the same nodes as the agent. */}}
+{{- define "spireAgent.placement" -}}
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+priorityClassName: {{ .Values.priorityClassName | quote }}
+{{- end }}
+
 {{/* The name of what has no namespace. */}}
 {{- define "spireAgent.unscoped" -}}
 legation-spire-agent:{{ .Release.Namespace }}:{{ .Release.Name }}

@@ -1,4 +1,3 @@
-{{- $image := .Values.image }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -15,10 +14,7 @@ spec:
       annotations: {{ merge (dict "checksum/config" (include "spireAgent.config" . | sha256sum)) .Values.podAnnotations | toJson }}
     spec:
       serviceAccountName: {{ .Values.serviceAccount | quote }}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      priorityClassName: {{ .Values.priorityClassName | quote }}
+      {{- include "spireAgent.placement" . | nindent 6 }}
       # The agent knows a caller by its process id, and asks the kubelet on loopback for that process's pod.
       hostPID: true
       hostNetwork: true
@@ -31,8 +27,7 @@ spec:
         {{- end }}
       containers:
         - name: agent
-          image: "{{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag }}{{ end }}"
-          imagePullPolicy: {{ $image.pullPolicy }}
+          {{- include "spireAgent.image" .Values.image | nindent 10 }}
           command: [/opt/spire/bin/spire-agent]
           args: [run, -config=/run/spire/config/agent.conf]
           env: {{ toJson .Values.extraEnv }}
