@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m compileall -q operator && $(BIN)/pytest
 WORKERS ?= 4
 SEED ?= 1
 
-.PHONY: install demo check lint format generate lock test test-unit test-integration test-spire test-chaos test-container e2e-kind chaos bench images push
+.PHONY: install demo check lint format generate lock test test-unit test-integration test-spire test-chaos test-container test-cluster chaos bench images push
 
 install: $(READY)
 
@@ -42,17 +42,16 @@ lock:
 	$(COMPILE) --group dev --output-file requirements-dev.lock
 	$(COMPILE) --constraint requirements-dev.lock --output-file requirements.lock
 
+# The cluster lane's two nodes need the machine to themselves.
 test: $(READY)
-	$(PYTEST) -n $(WORKERS) --dist loadgroup --ignore tests/kind
+	$(PYTEST) -n $(WORKERS) --dist loadgroup --ignore tests/cluster
+	$(PYTEST) tests/cluster
 
-test-unit: $(READY)
-	$(PYTEST) tests/unit
+test-unit test-cluster: test-%: $(READY)
+	$(PYTEST) tests/$*
 
 test-integration test-spire test-chaos test-container: test-%: $(READY)
 	$(PYTEST) -n $(WORKERS) --dist loadgroup tests/$*
-
-e2e-kind: $(READY)
-	$(PYTEST) tests/kind
 
 chaos: $(READY)
 	export LEGATION_CHAOS=$(SEED) && $(PYTEST) --capture=no tests/chaos

@@ -131,7 +131,9 @@ class NodeCluster(Cluster):
             self._processes.start(f"{self.name}-relay", command, sockets=listeners)
 
     def start(self, part: str, command: Sequence[str | Path]) -> None:
-        super().start(part, [*self.inside, *command])
+        # No proxy can be reached from in there, and the API server would send its calls to the webhook to one.
+        env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        self._processes.start(f"{self.name}-{part}", [*self.inside, *command], env)
 
     def start_etcd(self) -> None:
         urls = [f"--listen-client-urls={_ETCD}", f"--advertise-client-urls={_ETCD}"]

@@ -66,7 +66,7 @@ class NodeSandbox(Sandbox):
         self._require_up()
         release = json.loads(self.hub.helm("get", "values", RELEASE, f"--namespace={NAMESPACE}", "--all", "-ojson"))
         self._scale(_OPERATOR, release["controller"]["replicas"])
-        self.processes.wait_until(self._etcd, self._webhook_answers)
+        self.processes.wait_until("hub-apiserver", self._webhook_answers)
         return self.ports
 
     def stop(self, name: str) -> None:
