@@ -17,7 +17,7 @@ STAND_IN = "flux"
 """The name of the stand-in's process. Each real controller's process has the name of its program."""
 
 # Flux backs off for up to 15 minutes, which is longer than most sandboxes live.
-_BACKOFF = "--max-retry-delay=5s"
+_SHORT_DELAYS = ("--max-retry-delay=5s", "--requeue-dependency=5s")
 
 
 def on_path() -> dict[str, Path]:
@@ -49,7 +49,7 @@ def definitions() -> str:
 
 def stand_in_command(kubeconfig: Path, helm_flags: Sequence[str] = ()) -> list[str]:
     """Runs only the stand-in for source-controller and helm-controller, on any cluster that has `definitions`."""
-    return [sys.executable, "-P", "-m", __package__, f"--kubeconfig={kubeconfig}", *helm_flags]
+    return [sys.executable, "-P", "-m", __package__, f"--kubeconfig={kubeconfig}", *_SHORT_DELAYS, *helm_flags]
 
 
 def start(cluster: Cluster, processes: Processes, helm_flags: Sequence[str] = ()) -> str:
@@ -66,7 +66,8 @@ def start(cluster: Cluster, processes: Processes, helm_flags: Sequence[str] = ()
         _start_controllers(controllers, cluster.kubeconfig, home, processes, helm_flags)
     else:
         env = os.environ | {"TMPDIR": str(home / "tmp")}
-        processes.start(STAND_IN, stand_in_command(cluster.kubeconfig, helm_flags), env)
+        flags = [f"--storage-path={home / 'artifacts'}", *helm_flags]
+        processes.start(STAND_IN, stand_in_command(cluster.kubeconfig, flags), env)
     return describe()
 
 
@@ -91,11 +92,11 @@ def _start_controllers(
             f"--storage-adv-addr={storage}",
         ],
         "helm-controller": helm_flags,
-        "kustomize-controller": ["--no-remote-bases", "--requeue-dependency=5s"],
+        "kustomize-controller": ["--no-remote-bases"],
     }
     health = {name: f"127.0.0.1:{free_port()}" for name in controllers}
     for name, program in controllers.items():
-        common = [f"--health-addr={health[name]}", "--metrics-addr=0", "--log-encoding=console", _BACKOFF]
+        common = [f"--health-addr={health[name]}", "--metrics-addr=0", "--log-encoding=console", *_SHORT_DELAYS]
         processes.start(name, [program, *common, *own[name]], env)
     for name in controllers:
         processes.wait_until(name, partial(answers, f"http://{health[name]}/readyz"))

@@ -1,145 +1,102 @@
-"""Stands in for Flux on the second cluster: follows OCIRepositories, and installs HelmReleases with real Helm.
-
-Like Flux, it acts on a changed spec or chart and not on a changed `valuesFrom` Secret alone. Unlike Flux, it polls
-at once, waits for no workload, rolls nothing back, and knows only the fields that Legation renders.
-"""
+"""The stand-in's watches and queues, which start a reconcile on the same events as Flux's do."""
 
 import asyncio
-import json
-import logging
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from time import monotonic
 
 from legation.api import times
-from legation.errors import Failure
-from legation.kube import resources, secrets
+from legation.kube import resources
 from legation.kube.client import Client
+from legation.kube.queue import WorkQueue
 from legation.kube.resources import Json, Key
-from legation.oci import versions
-from legation.oci.access import Access, login_from_secret
-from legation.oci.client import RegistryClient
-from legation.sandbox import programs
+from legation.kube.store import Store
+from legation.sandbox.flux.objects import holds, needs_reconcile
+from legation.sandbox.flux.relay import Relay
+from legation.sandbox.flux.release import Releases, source_key
+from legation.sandbox.flux.source import Sources
 
-log = logging.getLogger(__name__)
-
-_RETRY_SECONDS = 2
+_SOURCE_WORKERS = 2
+_WATCHED_VALUES = "reconcile.fluxcd.io/watch=Enabled"
 
 
 @dataclass(frozen=True)
-class _Source:
-    url: str
-    version: str
-    digest: str
-    insecure: bool
-    files: dict[str, bytes]
-    """The Secrets that it names, by the Helm flag that takes each as a file."""
+class Settings:
+    kubeconfig: Path
+    storage_path: Path | None
+    concurrent: int
+    default_service_account: str
+    max_retry_delay: str
+    requeue_dependency: str
 
 
-class Flux:
-    def __init__(self, client: Client, kubeconfig: Path) -> None:
-        self._client = client
-        self._kubeconfig = kubeconfig
-        self._registries: dict[Access, RegistryClient] = {}
-        self._installed: dict[Key, tuple[str, str]] = {}
-        self._retry_at: dict[Key, float] = {}
+async def run(settings: Settings) -> None:
+    backoff = times.duration_setting("--max-retry-delay", settings.max_retry_delay, "1s", "24h").total_seconds()
+    times.duration_setting("--requeue-dependency", settings.requeue_dependency, "1s", "24h")
+    async with await Client.from_file(settings.kubeconfig) as client, Relay.serving(settings.kubeconfig) as relay:
+        with tempfile.TemporaryDirectory() as scratch:
+            sources = Sources(client, (settings.storage_path or Path(scratch)).absolute())
+            releases = Releases(
+                client,
+                relay,
+                sources,
+                default_account=settings.default_service_account,
+                requeue_dependency=settings.requeue_dependency,
+            )
+            await _Watches(client, sources, releases, workers=settings.concurrent, backoff=backoff).run()
 
-    def _helm(self, *arguments: str) -> str:
-        return programs.run([programs.ensure() / "helm", f"--kubeconfig={self._kubeconfig}", *arguments])
 
-    async def sync(self) -> None:
-        releases = {resources.key_of(body): body for body in await self._client.list(resources.HELM_RELEASES)}
-        sources = {resources.key_of(body): body for body in await self._client.list(resources.OCI_REPOSITORIES)}
-        for key in self._installed.keys() - releases.keys():
-            namespace, name = self._installed.pop(key)
-            await asyncio.to_thread(self._helm, "uninstall", name, f"--namespace={namespace}", "--ignore-not-found")
-        for key, release in releases.items():
-            source = sources.get((key[0], release["spec"].get("chartRef", {}).get("name")))
-            if source is not None and not release["spec"].get("suspend") and monotonic() >= self._retry_at.get(key, 0):
-                try:
-                    await self._reconcile(key, release, await self._resolve(key[0], source["spec"]))
-                except (Failure, ValueError) as error:
-                    log.warning("%s/%s: %s", *key, error)
-                    self._retry_at[key] = monotonic() + _RETRY_SECONDS
-
-    async def _reconcile(self, key: Key, release: Json, source: _Source) -> None:
-        spec, status, generation = release["spec"], release.get("status", {}), release["metadata"]["generation"]
-        revision = f"{source.version}+{source.digest.removeprefix('sha256:')[:12]}"
-        self._installed[key] = namespace, name = spec.get("targetNamespace", key[0]), spec["releaseName"]
-        attempted = status.get("observedGeneration"), status.get("lastAttemptedRevision")
-        if attempted == (generation, revision) and status["conditions"][0]["status"] == "True":
-            return
-        action = "Upgrade" if status.get("lastAttemptedRevision") else "Install"
-        ready = {"status": "True", "reason": f"{action}Succeeded", "message": f"Helm installed {source.version}"}
-        try:
-            await self._install(key[0], namespace, name, spec, source)
-        except Failure as error:
-            ready = {"status": "False", "reason": f"{action}Failed", "message": str(error)[:1000]}
-            self._retry_at[key] = monotonic() + _RETRY_SECONDS
-        log.info("%s/%s %s: %s", *key, ready["reason"], ready["message"])
-        condition = {
-            "type": "Ready",
-            "observedGeneration": generation,
-            "lastTransitionTime": times.stamp(times.now()),
-            **ready,
-        }
-        status = {"observedGeneration": generation, "lastAttemptedRevision": revision, "conditions": [condition]}
-        await self._client.replace_status(resources.HELM_RELEASES, key, release["metadata"]["uid"], status)
-
-    async def _install(self, home: str, namespace: str, name: str, spec: Json, source: _Source) -> None:
-        files = list(source.files.items())
-        for entry in spec.get("valuesFrom", ()):
-            files.append(("values", await self._secret(home, entry["name"], entry.get("valuesKey", "values.yaml"))))
-        files.append(("values", json.dumps(spec.get("values", {}), ensure_ascii=False).encode()))
-        arguments = [
-            "upgrade",
-            "--install",
-            name,
-            source.url,
-            f"--version={source.version}",
-            f"--namespace={namespace}",
+class _Watches:
+    def __init__(self, client: Client, sources: Sources, releases: Releases, *, workers: int, backoff: float) -> None:
+        self._sources: Store[Json] = Store(client, resources.OCI_REPOSITORIES, dict)
+        self._releases: Store[Json] = Store(client, resources.HELM_RELEASES, dict)
+        self._values: list[Store[Json]] = [
+            Store(client, resource, dict, labelSelector=_WATCHED_VALUES)
+            for resource in (resources.SECRETS, resources.CONFIG_MAPS)
         ]
-        arguments += ["--plain-http"] * source.insecure
-        arguments += ["--create-namespace"] * spec.get("install", {}).get("createNamespace", False)
-        with tempfile.TemporaryDirectory() as folder:
-            for number, (flag, content) in enumerate(files):
-                (path := Path(folder, str(number))).write_bytes(content)
-                arguments.append(f"--{flag}={path}")
-            await asyncio.to_thread(self._helm, *arguments)
+        self._source_queue = WorkQueue(
+            "OCIRepository", sources.reconcile, self._sources.keys, workers=_SOURCE_WORKERS, max_backoff=backoff
+        )
+        self._release_queue = WorkQueue(
+            "HelmRelease", releases.reconcile, self._releases.keys, workers=workers, max_backoff=backoff
+        )
+        self._sources.listen(self._source_changed)
+        self._releases.listen(self._release_changed)
+        for store in self._values:
+            store.listen(partial(self._values_changed, store.resource.kind))
 
-    async def _resolve(self, namespace: str, spec: Json) -> _Source:
-        host, _, repository = spec["url"].removeprefix("oci://").partition("/")
-        files, login, ca = {}, None, None
-        if ref := spec.get("secretRef"):
-            files["registry-config"] = await self._secret(namespace, ref["name"], ".dockerconfigjson")
-            login = login_from_secret({".dockerconfigjson": files["registry-config"]}, host)
-        if ref := spec.get("certSecretRef"):
-            files["ca-file"] = await self._secret(namespace, ref["name"], "ca.crt")
-            ca = files["ca-file"].decode()
-        access = Access(host, spec.get("insecure", False), login, ca)
-        if access not in self._registries:
-            self._registries[access] = RegistryClient(access)
-        registry = self._registries[access]
-        tag = spec["ref"].get("tag") or str(max(versions.among(await registry.tags(repository)), default=""))
-        digest = await registry.digest(repository, tag) if tag else None
-        if digest is None or spec["ref"].get("digest", digest) != digest:
-            raise Failure(f"{spec['url']} has no chart for {spec['ref']}")
-        return _Source(spec["url"], tag.replace("_", "+"), digest, access.plain_http, files)
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for queue in (self._source_queue, self._release_queue):
+                tasks.create_task(queue.run())
+            for store in (self._sources, self._releases, *self._values):
+                tasks.create_task(store.run())
 
-    async def _secret(self, namespace: str, name: str, key: str) -> bytes:
-        data = secrets.decode(await self._client.get(resources.SECRETS, (namespace, name)) or {})
-        if key not in data:
-            raise Failure(f"Secret {namespace}/{name} with the key {key} does not exist")
-        return data[key]
+    def _release_changed(self, key: Key, old: Json | None, new: Json | None) -> None:
+        if needs_reconcile(old, new):
+            self._release_queue.add(key)
+
+    def _source_changed(self, key: Key, old: Json | None, new: Json | None) -> None:
+        """A release hears of a new artifact or a recovery. It does not hear that its source has begun to fail."""
+        if needs_reconcile(old, new):
+            self._source_queue.add(key)
+        if old is None or new is None or not (revision := _revision(new)):
+            return
+        if revision == _revision(old) and (holds(old, "Ready") or not holds(new, "Ready")):
+            return
+        for release in self._releases:
+            has_tried = release.get("status", {}).get("lastAttemptedRevisionDigest") == revision.rpartition("@")[2]
+            is_stalled = not (holds(release, "Ready") or holds(release, "Reconciling"))
+            if source_key(release) == key and (is_stalled or not has_tried):
+                self._release_queue.add(resources.key_of(release))
+
+    def _values_changed(self, kind: str, key: Key, old: Json | None, new: Json | None) -> None:
+        for release in self._releases:
+            namespace, references = release["metadata"]["namespace"], release["spec"].get("valuesFrom", ())
+            if any((entry["kind"], (namespace, entry["name"])) == (kind, key) for entry in references):
+                self._release_queue.add(resources.key_of(release))
 
 
-async def run(kubeconfig: Path) -> None:
-    async with await Client.from_file(kubeconfig) as client:
-        flux = Flux(client, kubeconfig)
-        while True:
-            try:
-                await flux.sync()
-            except Failure as error:
-                log.warning("%s", error)
-            await asyncio.sleep(0.5)
+def _revision(source: Json) -> str:
+    return str(source.get("status", {}).get("artifact", {}).get("revision", ""))
