@@ -62,6 +62,15 @@ def test_values_are_merged_in_order_and_a_changed_secret_is_read_at_the_next_rec
     eventually(lambda: flux.values() == merged | {"b": "changed"}, PATIENCE)
 
 
+def test_changed_common_metadata_starts_an_upgrade(flux):
+    flux.serve()
+    flux.release()
+    flux.settles("InstallSucceeded")
+    flux.change(commonMetadata={"annotations": {"revision": "2"}})
+    flux.settles("UpgradeSucceeded")
+    assert flux.api.get("ConfigMap", "app")["metadata"]["annotations"]["revision"] == "2"
+
+
 def test_a_chart_can_look_up_the_cluster_and_can_have_no_objects(flux):
     flux.serve({"templates/lookup.yaml": f"{{{{ if not .Values.empty }}}}{LOOKUP}{{{{ end }}}}"})
     flux.api.create("Secret", "seen", type="example.com/seen")

@@ -30,6 +30,9 @@ def summarize(release: FluxObject) -> None:
         release.mark("Ready", "False", remediated["reason"], remediated["message"])
     elif released:
         release.mark("Ready", released["status"], released["reason"], released["message"])
+    release.status.pop("observedCommonMetadataDigest", None)
+    if digest := plan.common_metadata_digest(release.spec):
+        release.status["observedCommonMetadataDigest"] = digest
 
 
 def _described(snapshot: Json) -> str:

@@ -121,7 +121,9 @@ class Helm:
                 await self._apply_crds(crds, replace=server_side or policy == "CreateReplace")
             except Failure as error:
                 raise Failure(f"failed to apply CustomResourceDefinitions: {error}") from None
-        self._write_kustomization(origin)
+        common = {field: entries for field, entries in self._spec.get("commonMetadata", {}).items() if entries}
+        common["labels"] = common.get("labels", {}) | self._origin
+        self._write_kustomization([_metadata_transformer(field, entries) for field, entries in common.items()])
         flags = [*flags, *self._apply_flags(action, server_side=server_side), "--post-renderer=kustomize"]
         flags += ["--take-ownership"] * (not options.get("disableTakeOwnership"))
         await self._helm(action, str(archive), f"--values={file}", *flags)

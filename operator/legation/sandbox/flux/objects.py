@@ -1,11 +1,14 @@
 """One of Flux's objects during a reconcile: its conditions, its finalizer and the writing of its status."""
 
 import copy
+import logging
 from datetime import datetime
 
 from legation.api import times
 from legation.kube.client import Client
 from legation.kube.resources import Json, Resource, key_of
+
+log = logging.getLogger(__name__)
 
 FINALIZER = "finalizers.fluxcd.io"
 REQUESTED_AT = "reconcile.fluxcd.io/requestedAt"
@@ -79,6 +82,13 @@ class FluxObject:
 
     def unmark(self, *kinds: str) -> None:
         self.status["conditions"] = [entry for entry in self.status.get("conditions", ()) if entry["type"] not in kinds]
+
+    def refuse(self, message: str) -> None:
+        """For a spec that the stand-in cannot honour, which it must not pass over in silence."""
+        log.error("%s %s/%s: %s", self._resource.kind, *self.key, message)
+        self.mark("Stalled", "True", "NotImplemented", message)
+        self.mark("Ready", "False", "NotImplemented", message)
+        self.mark_observed()
 
     def mark_observed(self) -> None:
         """Flux says that it has observed a generation only when it has no retry with back-off ahead of it."""

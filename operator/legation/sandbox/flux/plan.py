@@ -1,10 +1,12 @@
 """helm-controller's choice of the next action for a release. No I/O."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from enum import StrEnum
 
 from legation.kube.resources import Json
+from legation.oci.chart import digest_of
 
 _LONGEST_NAME = 53
 _KEPT_SNAPSHOTS = 5
@@ -74,6 +76,10 @@ def release_name(name: str, spec: Json) -> str:
     return f"{whole[: _LONGEST_NAME - 13]}-{hashlib.sha256(whole.encode()).hexdigest()[:12]}"
 
 
+def common_metadata_digest(spec: Json) -> str | None:
+    return digest_of(json.dumps(spec["commonMetadata"], sort_keys=True).encode()) if "commonMetadata" in spec else None
+
+
 def rollback_target(history: list[Json]) -> Json | None:
     return next((entry for entry in history[1:] if entry["status"] in ("deployed", "superseded")), None)
 
@@ -94,7 +100,9 @@ def next_step(spec: Json, status: Json, stored: list[Json], desired: Json, *, fo
     if not history or history[0]["digest"] != last["digest"]:
         return Step.ADOPT
     if last["status"] != "failed":
-        if desired.items() <= last.items():
+        if desired.items() <= last.items() and common_metadata_digest(spec) == status.get(
+            "observedCommonMetadataDigest"
+        ):
             return Step.UPGRADE if forced else Step.IN_SYNC
         return _unless_exhausted(Step.UPGRADE, spec, status, forced=forced)
     policy = FailurePolicy.active(spec, status)

@@ -19,7 +19,7 @@ from legation.sandbox.flux.relay import Location, Relay
 from legation.sandbox.flux.source import Sources
 
 _UNSUPPORTED = (
-    *("chart", "kubeConfig", "postRenderers", "commonMetadata", "healthCheckExprs", "test.enable"),
+    *("chart", "kubeConfig", "postRenderers", "healthCheckExprs", "test.enable"),
     *("valuesFrom.targetPath", "dependsOn.readyExpr", "driftDetection.ignore", "upgrade.preserveValues"),
     "install.skipCRDs",
 )
@@ -69,9 +69,7 @@ class Releases:
     async def _reconcile(self, release: FluxObject) -> datetime | None:
         spec, status = release.spec, release.status
         if refusal := unsupported(spec, _UNSUPPORTED):
-            release.mark("Stalled", "True", "NotImplemented", refusal)
-            release.mark("Ready", "False", "NotImplemented", refusal)
-            release.mark_observed()
+            release.refuse(refusal)
             return None
         release.mark("Reconciling", "True", "Progressing", "Fulfilling prerequisites")
         await release.save()

@@ -51,9 +51,7 @@ class Sources:
 
     async def _refresh(self, source: FluxObject) -> datetime | None:
         if refusal := unsupported(source.spec, _UNSUPPORTED):
-            source.mark("Stalled", "True", "NotImplemented", refusal)
-            source.mark("Ready", "False", "NotImplemented", refusal)
-            source.mark_observed()
+            source.refuse(refusal)
             return None
         if "artifact" not in source.status or self.content(source.status["artifact"]) is None:
             source.status.pop("artifact", None)
