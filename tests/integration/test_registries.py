@@ -1,7 +1,12 @@
 """Logins, TLS and deletion, against the reference registry."""
 
+import json
+import shutil
+
 import pytest
 
+from legation import __version__, bundled
+from tests.rig import hosted
 from tests.rig.api import eventually
 from tests.rig.registries import PASSWORD, USER, private_registry
 from tests.rig.world import run
@@ -60,3 +65,37 @@ def test_a_private_registry(world, tmp_path, auth, deletes):
             "publish", f"--registry={host}", f"--ca-file={ca}", f"--username={USER}", stdin="no", check=False
         )
         assert (refused.returncode, refused.stdout, "401" in refused.stderr) == (1, "", True)
+
+
+def test_publish_keeps_the_chart_that_helm_pushed_and_replaces_another(world, tmp_path):
+    base = f"{world.registry}/{world.namespace}"
+    source = shutil.copytree(bundled.CHARTS / "legation-agent", tmp_path / "chart")
+
+    def digest():
+        return run("crane", "digest", f"{base}/charts/legation-agent:{__version__}", env=world.env).stdout
+
+    def helm_push():
+        run("helm", "package", source, f"--destination={tmp_path}", env=world.env)
+        run("helm", "push", next(tmp_path.glob("*.tgz")), f"oci://{base}/charts", "--plain-http", env=world.env)
+        return digest()
+
+    pushed = helm_push()
+    assert world.legation("publish", f"--registry={base}").stderr.startswith("Kept ")
+    assert digest() == pushed
+
+    (source / "values.yaml").write_text((source / "values.yaml").read_text() + "# changed\n")
+    pushed = helm_push()
+    assert world.legation("publish", f"--registry={base}").stderr.startswith("Replaced ")
+    assert digest() != pushed
+
+
+def test_publish_logs_in_with_a_credential_helpers_identity_token(world, tmp_path):
+    with hosted.Acr() as registry:
+        answer = json.dumps({"Username": "<token>", "Secret": registry.new_refresh_token()})
+        (helper := tmp_path / "docker-credential-desktop").write_text(f"#!/bin/sh\necho '{answer}'")
+        helper.chmod(0o755)
+        (tmp_path / "config.json").write_text(json.dumps({"auths": {registry.host: {}}, "credsStore": "desktop"}))
+        (ca := tmp_path / "ca.crt").write_text(hosted.CA)
+        world.env |= {"DOCKER_CONFIG": str(tmp_path), "PATH": f"{tmp_path}:{world.env['PATH']}"}
+        world.legation("publish", f"--registry={registry.host}", f"--ca-file={ca}")
+    assert registry.tags("charts/legation-agent") == [__version__]

@@ -1,6 +1,5 @@
 """`legation publish`: puts the agent's chart in a registry."""
 
-import os
 import re
 import sys
 from pathlib import Path
@@ -41,11 +40,11 @@ def publish(
 ) -> None:
     """Push the agent's chart, and print its ComponentVersion, Release and Profile.
 
-    Without --username, a login that `docker login` stored in its config.json is used.
+    Without --username, the login that Docker, Podman or Helm has saved is used, also through a credential helper.
     """
     from legation import bundled, net, pki
     from legation.api.registry import HOST, PATH
-    from legation.oci import chart
+    from legation.oci import publishing
     from legation.oci.access import Access
     from legation.oci.client import RegistryClient
 
@@ -62,34 +61,30 @@ def publish(
     if plain_http is None:
         plain_http = ca is None and net.is_loopback(re.sub(r":\d+$", "", host).strip("[]"))
     access = Access(host, plain_http, _login(host, username), ca)
-    packed = chart.pack(*chart.read_directory(bundled.CHARTS / name))
 
-    async def push() -> None:
-        async with RegistryClient(access) as client:
-            if await client.digest(repository, packed.version) != packed.digest:
-                await client.push(repository, packed)
+    async def push() -> tuple[publishing.Outcome, str]:
+        async with RegistryClient(access, patience=publishing.PATIENCE) as client:
+            return await publishing.publish(client, repository, bundled.CHARTS / name)
 
-    run(push())
-    typer.echo(f"Published oci://{host}/{repository}:{packed.version}", err=True)
+    outcome, version = run(push())
+    remarks = {"Kept": ", which is this chart already", "Replaced": ", which had other content"}
+    typer.echo(f"{outcome} oci://{host}/{repository}:{version}{remarks.get(outcome, '')}", err=True)
     image = image or (None if spire_agent else f"{base}/legation")
     values: dict[str, Any] = {"image": _image_values(image)} if image else {}
     if image_pull_secret:
         values["imagePullSecrets"] = [{"name": secret} for secret in image_pull_secret]
-    artifact = {"repository": f"{host}/{repository}", "tag": packed.version, "insecure": plain_http}
+    artifact = {"repository": f"{host}/{repository}", "tag": version, "insecure": plain_http}
     print_manifests(_objects(name, artifact, values, namespace))
 
 
 def _login(host: str, username: str | None) -> "Login | None":
-    from legation.oci.access import Login, login_from_docker_config
+    from legation.oci.access import Login
+    from legation.oci.saved_logins import saved_login
 
     if username:
         typed = typer.prompt("Password", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read()
         return Login(username, typed.rstrip("\r\n"))
-    config = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"
-    try:
-        return login_from_docker_config(config.read_bytes(), host) if config.is_file() else None
-    except ValueError as error:
-        raise Failure(f"cannot use {config}: {error}") from None
+    return saved_login(host)
 
 
 def _image_values(image: str) -> dict[str, str]:

@@ -43,6 +43,10 @@ async def _registry(install: Install, registry: Registry) -> Finding:
     elsewhere = "Make sure that the remote clusters can pull from it, or set spec.hostname to an address that they can."
     if probes.is_internal(f"//{host}"):
         return warning(f"{name}: {host} resolves only inside the cluster.", elsewhere)
+    if registry.spec.hub_provider:
+        if ready:
+            return ok(f"{name} accepts the operator's cloud identity, which cannot be tried from here.")
+        return not_checked(f"The operator has not tried {name} as it is now, and only it has the cloud identity.")
     try:
         async with RegistryClient(await _access(install, registry)) as client:
             await client.ping()

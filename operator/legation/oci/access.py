@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from legation.errors import Blocked
+
 _DOCKER_HUB = frozenset({"docker.io", "index.docker.io", "registry-1.docker.io"})
 
 
@@ -13,6 +15,8 @@ _DOCKER_HUB = frozenset({"docker.io", "index.docker.io", "registry-1.docker.io"}
 class Login:
     username: str
     password: str = field(repr=False)
+    identity_token: str = field(default="", repr=False)
+    """An OAuth refresh token, which `docker login` saves in the password's place if the registry gives it one."""
 
     @property
     def header(self) -> str:
@@ -32,9 +36,6 @@ class CloudLogin(Protocol):
 
     async def create_repository(self, repository: str) -> bool:
         """Make a repository that the registry says is missing. False where this cloud has no such step."""
-
-    async def delete_tag(self, repository: str, tag: str) -> bool | None:
-        """Whether the cloud's own API removed it. None where that is left to the registry's."""
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,16 @@ def login_from_secret(data: Mapping[str, bytes], host: str) -> Login:
 
 def login_from_docker_config(content: bytes, host: str) -> Login | None:
     try:
-        for address, entry in json.loads(content).get("auths", {}).items():
-            if _canonical(address.split("://")[-1].split("/")[0]) != _canonical(host):
+        for address, entry in (json.loads(content).get("auths") or {}).items():
+            if not same_host(address, host):
                 continue
+            if not isinstance(token := entry.get("identitytoken") or "", str):
+                raise TypeError
             if entry.get("auth"):
                 username, _, password = base64.b64decode(entry["auth"]).decode().partition(":")
-                return Login(username, password.rstrip("\r\n"))
+                return Login(username, password.rstrip("\r\n"), token)
+            if token:
+                return Login(entry.get("username") or "", entry.get("password") or "", token)
             if entry.get("username"):
                 return Login(entry["username"], entry["password"])
     except (ValueError, AttributeError, KeyError, TypeError):
@@ -81,5 +86,24 @@ def login_from_docker_config(content: bytes, host: str) -> Login | None:
     return None
 
 
+def same_host(address: str, host: str) -> bool:
+    """`address` is a key in a Docker configuration, which may have a scheme and a path."""
+    return _canonical(address.split("://")[-1].split("/")[0]) == _canonical(host)
+
+
+def is_docker_hub(host: str) -> bool:
+    return host.lower() in _DOCKER_HUB
+
+
+def check_path(host: str, repository: str) -> None:
+    """Docker Hub itself answers only that the login is not allowed."""
+    if is_docker_hub(host) and repository.count("/") > 1:
+        raise Blocked(
+            "RegistryRefused",
+            f"Docker Hub takes only paths of two parts, ACCOUNT/NAME, and {repository} has more; "
+            "use a registry that takes nested paths.",
+        )
+
+
 def _canonical(host: str) -> str:
-    return "registry-1.docker.io" if host.lower() in _DOCKER_HUB else host.lower()
+    return "registry-1.docker.io" if is_docker_hub(host) else host.lower()

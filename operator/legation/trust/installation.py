@@ -103,6 +103,8 @@ class Trusted:
                     address = "https://index.docker.io/v1/" if host == "docker.io" else host
                     login = login_from_secret({".dockerconfigjson": data.get(".dockerconfigjson", b"")}, host)
                     logins[address] = {"auth": login.header.removeprefix("Basic ")}
+                    if login.identity_token:
+                        logins[address]["identitytoken"] = login.identity_token
         return {"auths": logins}
 
     @property

@@ -87,9 +87,6 @@ class IdentityLogin:
     async def create_repository(self, repository: str) -> bool:
         return await self._call(lambda provider: provider.create_repository(repository))
 
-    async def delete_tag(self, repository: str, tag: str) -> bool | None:
-        return await self._call(lambda provider: provider.delete_tag(repository, tag))
-
     async def _call(self, action: Callable[[RegistryProvider], T]) -> T:
         credentials = await pool.read_credentials(self._client, self._namespace, self.identity.credentials_secret)
 

@@ -80,6 +80,3 @@ class RegistryProvider(Protocol):
 
     def create_repository(self, repository: str) -> bool:
         """Make a repository that the registry says is missing. False where this cloud has no such step."""
-
-    def delete_tag(self, repository: str, tag: str) -> bool | None:
-        """Whether the cloud's own API removed it. None where that is left to the registry's."""

@@ -19,6 +19,7 @@ CLIENT = "aaaaaaaa-0000-0000-0000-000000000002"
 SECRET = "dummy-client-secret"
 ASSERTION = "dummy-federated-token"
 TOKEN = "dummy-access-token"
+REGISTRY_TOKEN = "dummy-registry-access-token"
 _AKS = "6dae42f8-4368-4678-94ff-3960e28e3630/.default"
 _PAGE = 2
 
@@ -92,6 +93,8 @@ class Server(ThreadingHTTPServer):
             self.cluster_tokens.add(token := f"dummy-aks-token-{uuid.uuid4()}")
         elif form["scope"] == f"{self.url}/.default":
             token = TOKEN
+        elif form["scope"] == "https://containerregistry.azure.net/.default":
+            token = REGISTRY_TOKEN
         else:
             return 400, {"error": "invalid_resource", "error_description": f"AADSTS500011: No such resource. {trace}"}
         return 200, {"token_type": "Bearer", "expires_in": 3599, "access_token": token}

@@ -1,6 +1,7 @@
 """What each of AWS's errors means for the caller."""
 
 import re
+from dataclasses import dataclass
 
 from botocore import exceptions
 
@@ -27,32 +28,39 @@ _NO_IDENTITY = {
 _FORBIDDEN = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
 # These differ each time, and would make every repeat of a message look like news.
 _PER_REQUEST = re.compile(r"\s*Encoded authorization failure message:.*|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_CHECK_IDENTITY = "Check the class's Secret or, if it has none, the operator's workload identity."
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Where a person corrects what a session was made from. The defaults are those of an AgentHostClass."""
+
+    secret: str = "the class's credentialsSecretRef"
+    settings: str = "the class's aws section and the host's size"
+    endpoint: str = "aws.region and aws.endpointURL"
+    policy: str = "docs/clouds/aws.md"
 
 
 def code_of(error: Exception) -> str:
     return str(error.response.get("Error", {}).get("Code") or "") if isinstance(error, exceptions.ClientError) else ""
 
 
-def translate(error: Exception, action: str) -> Later | Refused:
+def translate(error: Exception, action: str, advice: Advice) -> Later | Refused:
     if isinstance(error, exceptions.ClientError):
-        return _answered(error, action)
+        return _answered(error, action, advice)
     # The SDK's own words can quote a header or a credential provider's reply, so only the kind of error is passed on.
     kind = type(error).__name__
     if isinstance(error, exceptions.SSLError):
-        return Later(f"TLS to AWS failed for {action}. If it lasts, check aws.endpointURL and its certificate.")
+        return Later(f"TLS to AWS failed for {action}. If it lasts, check {advice.endpoint}, and the certificate.")
     if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
-        return BadCredentials(
-            "The operator has no AWS identity. Give it one, or give the class a credentialsSecretRef."
-        )
+        return BadCredentials(f"The operator has no AWS identity. Give it one, or set {advice.secret}.")
     if isinstance(error, exceptions.InvalidConfigError | FileNotFoundError | PermissionError):
         return BadCredentials(f"The operator's AWS identity cannot be loaded ({kind}). Check its role and token file.")
     if isinstance(error, exceptions.ParamValidationError | exceptions.InvalidRegionError | ValueError):
-        return Refused(f"{action} could not be sent ({kind}). Check the class's aws section.")
-    return Later(f"AWS did not answer {action} ({kind}). If it lasts, check aws.region and aws.endpointURL.")
+        return Refused(f"{action} could not be sent ({kind}). Check {advice.settings}.")
+    return Later(f"AWS did not answer {action} ({kind}). If it lasts, check {advice.endpoint}.")
 
 
-def _answered(error: exceptions.ClientError, action: str) -> Later | Refused:
+def _answered(error: exceptions.ClientError, action: str, advice: Advice) -> Later | Refused:
     code = code_of(error)
     words = _PER_REQUEST.sub("", error.response.get("Error", {}).get("Message") or "").strip().rstrip(".")[:500]
     said = f"{code}: {words}"
@@ -62,11 +70,14 @@ def _answered(error: exceptions.ClientError, action: str) -> Later | Refused:
     # Under workload identity, the error may be that of the STS call which the SDK makes first.
     if code in _NO_IDENTITY or error.operation_name.startswith("AssumeRole"):
         # Without AWS's words, since a complaint about a signature quotes the session token.
-        return BadCredentials(f"AWS does not accept the credentials ({code}). {_CHECK_IDENTITY}")
+        return BadCredentials(
+            f"AWS does not accept the credentials ({code}). "
+            f"Check the Secret in {advice.secret} or, if there is none, the operator's workload identity."
+        )
     if code in _FORBIDDEN:
-        remedy = "Compare the IAM policy with the one in docs/clouds/aws.md."
+        remedy = f"Compare the IAM policy with the one in {advice.policy}."
     elif code.endswith("LimitExceeded"):
         remedy = "Free some of the account's quota in this region, or have it raised."
     else:
-        remedy = "Check the class's aws section and the host's size."
+        remedy = f"Check {advice.settings}."
     return Refused(f"AWS refused {action} ({said}). {remedy}")

@@ -6,6 +6,7 @@ from functools import partial
 from legation.api.hostclass import Aws
 from legation.hosts.clouds.aws import clusters, networks
 from legation.hosts.clouds.aws.egress import Egress
+from legation.hosts.clouds.aws.errors import Advice
 from legation.hosts.clouds.aws.inventory import Inventory
 from legation.hosts.clouds.aws.machines import Machines
 from legation.hosts.clouds.aws.session import Session
@@ -13,7 +14,7 @@ from legation.hosts.clouds.provider import Adapter, Owned, Provider
 
 
 def connect(section: Aws, credentials: Mapping[str, bytes] | None, installation: str) -> Provider:
-    session = Session(section, credentials)
+    session = Session(section.region, section.endpoint_url, credentials, Advice())
     inventory = Inventory(session, installation)
     machines, egress = Machines(section, session, inventory), Egress(section, session, inventory)
 

@@ -12,7 +12,6 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.parsers import ResponseParserError
 
 from legation import net
-from legation.api.hostclass import Aws
 from legation.hosts.clouds.aws import errors
 from legation.hosts.clouds.provider import BadCredentials
 
@@ -33,7 +32,7 @@ class _Factory:
         self._lock = threading.Lock()
         self._session: Any = None
 
-    def client(self, service: str, section: Aws, keys: Mapping[str, str]) -> Any:
+    def client(self, service: str, region: str, endpoint: str | None, keys: Mapping[str, str]) -> Any:
         config = Config(
             connect_timeout=5,
             read_timeout=20,
@@ -44,9 +43,7 @@ class _Factory:
         )
         with self._lock:
             self._session = self._session or boto3.Session()
-            return self._session.client(
-                service, region_name=section.region, endpoint_url=section.endpoint_url, config=config, **keys
-            )
+            return self._session.client(service, region_name=region, endpoint_url=endpoint, config=config, **keys)
 
 
 # Apart, because the search for a workload identity can be slow and happens under the lock.
@@ -54,8 +51,12 @@ _WITH_SECRET, _WITH_WORKLOAD_IDENTITY = _Factory(), _Factory()
 
 
 class Session:
-    def __init__(self, section: Aws, credentials: Mapping[str, bytes] | None) -> None:
-        self._section = section
+    def __init__(
+        self, region: str, endpoint: str | None, credentials: Mapping[str, bytes] | None, advice: errors.Advice
+    ) -> None:
+        self._region = region
+        self._endpoint = endpoint
+        self._advice = advice
         self._factory = _WITH_WORKLOAD_IDENTITY if credentials is None else _WITH_SECRET
         self._keys = {} if credentials is None else _keys(credentials)
         self._clients: dict[str, Any] = {}
@@ -66,14 +67,16 @@ class Session:
         method = re.sub(r"(?<!^)(?=[A-Z])", "_", operation).lower()
         try:
             if (client := self._clients.get(service)) is None:
-                client = self._clients[service] = self._factory.client(service, self._section, self._keys)
+                client = self._clients[service] = self._factory.client(
+                    service, self._region, self._endpoint, self._keys
+                )
             reply: Item = getattr(client, method)(**parameters)
         except _ERRORS as error:
             if isinstance(error, NoCredentialsError):
                 self._clients.pop(service, None)  # a client looks for an identity only when it is made
             if errors.code_of(error) in tolerate:
                 return {}
-            raise errors.translate(error, action) from None
+            raise errors.translate(error, action, self._advice) from None
         return reply
 
     def presign_identity(self, headers: Mapping[str, str]) -> str:
@@ -85,12 +88,12 @@ class Session:
 
         try:
             # The cluster makes this call, not we, and only to STS's public address.
-            client = self._factory.client("sts", self._section.model_copy(update={"endpoint_url": None}), self._keys)
+            client = self._factory.client("sts", self._region, None, self._keys)
             client.meta.events.register("before-sign.sts.GetCallerIdentity", add_headers)
             # STS ignores the expiry, and allows 15 minutes. 60 is what AWS's own tools send.
             return str(client.generate_presigned_url("get_caller_identity", ExpiresIn=60, HttpMethod="GET"))
         except _ERRORS as error:
-            raise errors.translate(error, "sts:GetCallerIdentity") from None
+            raise errors.translate(error, "sts:GetCallerIdentity", self._advice) from None
 
     def listing(self, action: str, key: str, filters: Mapping[str, str]) -> list[Item]:
         """Every page. A filter that matches nothing is no error, unlike an unknown ID."""

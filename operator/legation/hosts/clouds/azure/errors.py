@@ -88,7 +88,7 @@ def _meaning(error: Exception, doing: str, secret: str) -> Later | Refused:
     if code in _PASSING or is_passing(status):
         return (Throttled if status == 429 else Later)(f"Azure cannot {doing} just now ({code}).")
     if isinstance(error, ClientAuthenticationError):
-        source = "the class's Secret" if secret else "the operator's workload identity"
+        source = "the Secret with them" if secret else "the operator's workload identity"
         return BadCredentials(f"Azure does not accept the credentials: {words}. Check {source}.")
     if status < 300:
         return Later(f"Cannot reach Azure to {doing}: no usable reply.")

@@ -1,4 +1,4 @@
-"""Signing in to Microsoft Entra: with the class's Secret, or as the operator's pod. There is no chain of fallbacks."""
+"""Signing in to Microsoft Entra: with a Secret, or as the operator's pod. There is no chain of fallbacks."""
 
 import os
 from collections.abc import Mapping
@@ -39,18 +39,18 @@ def credential_for(credentials: Mapping[str, bytes] | None, authority: str | Non
             return WorkloadIdentityCredential(**options)
         except ValueError:
             raise BadCredentials(
-                "The class names no Secret, and the operator's pod has no Azure workload identity. "
-                "Set credentialsSecretRef, or the chart's serviceAccount.annotations and controller.podLabels."
+                "No Secret is named, and the operator's pod has no Azure workload identity. "
+                "Name one, or set the chart's serviceAccount.annotations and controller.podLabels."
             ) from None
     if missing := [key for key in _KEYS if not _value(credentials, key)]:
-        raise BadCredentials(f"The class's Secret lacks {', '.join(missing)}.")
+        raise BadCredentials(f"The Secret lacks {', '.join(missing)}.")
     try:
-        # Discovery would ask the public cloud about an authority that the class has already vouched for.
+        # Discovery would ask the public cloud about an authority that an administrator has already vouched for.
         return ClientSecretCredential(
             *(_value(credentials, key) for key in _KEYS), disable_instance_discovery=True, **options
         )
     except ValueError:
-        raise BadCredentials("AZURE_TENANT_ID in the class's Secret is not a tenant's ID or domain.") from None
+        raise BadCredentials("AZURE_TENANT_ID in the Secret is not a tenant's ID or domain.") from None
 
 
 def _value(credentials: Mapping[str, bytes], key: str) -> str:

@@ -21,7 +21,7 @@ _PASSING = {
     "RESOURCE_OPERATION_RATE_EXCEEDED",
     "SERVICE_UNAVAILABLE",
 }
-_CHECK_IDENTITY = "Check the class's Secret, or without one the operator's workload identity."
+_CHECK_IDENTITY = "Check the Secret with the key, or without one the operator's workload identity."
 
 
 class Missing(Refused):
