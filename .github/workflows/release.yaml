@@ -17,7 +17,7 @@ defaults:
 jobs:
   release:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 120 # the arm64 images are built under emulation
     permissions:
       contents: read
       packages: write
@@ -70,13 +70,16 @@ jobs:
           .venv/bin/python -c 'from legation.sandbox import programs as p; print(p.cosign().parent)' >>"$GITHUB_PATH"
           echo "TOOLS=$(.venv/bin/legation sandbox programs)" >>"$GITHUB_ENV"
 
+      - name: Install the emulator for arm64
+        run: sudo apt-get update && sudo apt-get install --yes qemu-user-static
+
       - name: Log in
         env:
           TOKEN: ${{ github.token }}
         run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
 
       - name: Build, sign and publish
-        run: make images push REGISTRY="$REGISTRY" COSIGN_KEYLESS=1
+        run: make images push REGISTRY="$REGISTRY" PLATFORMS=linux/amd64,linux/arm64 COSIGN_KEYLESS=1
 
       - name: Sign the charts
         run: |

@@ -1,10 +1,13 @@
 import contextlib
+import json
 import os
+import shlex
 import uuid
 
 import pytest
 import yaml
 
+from hack.images import IMAGES
 from legation import __version__
 from legation.sandbox import programs
 from legation.sandbox.processes import free_port
@@ -47,6 +50,33 @@ def test_the_image_and_both_charts_are_pushed_and_the_printed_values_fit(hub, pu
         source = [f"oci://{hub.registry}/team/charts/{chart}", f"--version={__version__}", "--plain-http"]
         text = run("helm", "template", "x", *source, "--values=-", stdin=yaml.safe_dump(values), env=env).stdout
         assert f"{hub.registry}/team/legation@{pushed['image']['digest']}" in text
+
+
+def test_publish_keeps_the_chart_that_was_pushed_with_the_images(hub, pushed):
+    assert hub.world().legation("publish", f"--registry={hub.registry}/team").stderr.startswith("Kept ")
+
+
+def test_several_platforms_are_pushed_as_one_index(engine, hub, tmp_path):
+    """From stand-ins that run no command, since this machine may have no emulator."""
+    registry, env = f"{hub.registry}/platforms", hub.world().env
+    stages = (f"FROM scratch AS {name}\nCOPY LICENSE /{name}\n" for name in IMAGES)
+    (dockerfile := tmp_path / "Dockerfile").write_text("".join(stages))
+    settings = {"CONTAINER_TOOL": shlex.join(engine), "BUILD_FLAGS": f"--file={dockerfile}", "PLAIN_HTTP": "1"}
+    make = ["make", "--silent", "--no-print-directory", "images", "push", f"REGISTRY={registry}"]
+    try:
+        printed = run(*make, "PLATFORMS=linux/amd64,linux/arm64", env=env | settings, cwd=containers.ROOT).stdout
+    finally:
+        built = (f"{registry}/{name}:{__version__}-{arch}" for name in IMAGES for arch in ("amd64", "arm64"))
+        run(*engine, "rmi", *built, check=False)
+    values = yaml.safe_load(printed)
+    assert (
+        run("crane", "digest", f"{registry}/legation:{__version__}", env=env).stdout.strip()
+        == values["image"]["digest"]
+    )
+    for image in ("{repository}@{digest}".format(**values["image"]), *values["hosts"]["images"].values()):
+        for arch in ("amd64", "arm64"):
+            config = run("crane", "config", f"--platform=linux/{arch}", image, env=env).stdout
+            assert json.loads(config)["architecture"] == arch
 
 
 def test_it_runs_as_a_user_other_than_root(engine, image):
