@@ -92,6 +92,12 @@ _CONSTRAINTS: dict[str, Json] = {
     "persistence.hostPath": {"pattern": "^(/.+)?$"},
     "socket.hostPath": {"pattern": "^/.+$"},
     "host": _NAME,
+    "csi.driverName": {"pattern": "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", "maxLength": 63},
+    "kubeletPath": {"pattern": "^/.*[^/]$"},
+    "registryIdentities": {
+        "maxItems": 64,
+        "items": {"type": "object", "required": ["provider", "hostname", "allowedNamespaces"]},
+    },
     "runAsUser": {"minimum": 1},
 }
 

@@ -41,7 +41,9 @@ controller:
   podAnnotations: {}
   # -- Labels for the pods.
   podLabels: {}
-  # -- Where the pods may run.
+  # -- Put the pods on their nodes' network, where the API server cannot reach a pod's address. webhook.port, gateway.port and metrics.port must be free on the nodes.
+  hostNetwork: false
+  # -- Where the pods may run. They always select Linux too.
   nodeSelector: {}
   # -- The taints that they tolerate.
   tolerations: []
@@ -154,7 +156,7 @@ worker:
   extraEnv: []
   # -- Pull Secrets in the worker's namespace, each as `{name: ...}`.
   imagePullSecrets: []
-  # -- Where its pods may run.
+  # -- Where its pods may run. They always select Linux too.
   nodeSelector: {}
   # -- The taints that they tolerate.
   tolerations: []

@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import yaml
 
 from legation.api import times
 from legation.errors import Failure
@@ -42,6 +43,7 @@ def test_an_upgrade_disturbs_no_work_and_an_uninstall_strands_no_vm(spare_hub, t
     world = spare_hub.world()
     host = Host(spare_hub, world, className="local")
     upgrade_with_work_under_way(spare_hub, world, host, tmp_path)
+    deleted_by_argo_cd_with_a_vm(spare_hub, world)
     uninstall_with_a_vm(spare_hub, world, host)
 
 
@@ -86,6 +88,45 @@ def upgrade_with_work_under_way(hub, world, host, folder):
     world.report(new)
     eventually(lambda: world.serials() == [2])
     assert same_agent(host.phase("Online"), before)
+
+
+def first_wave(hub):
+    """What Argo CD deletes first: the highest sync wave, of all that is no CRD and is not to be kept.
+
+    It deletes these at once, and the next wave only after they have all gone.
+    """
+    waves = {}
+    for body in filter(None, yaml.safe_load_all(hub.hub.helm("get", "manifest", RELEASE, f"--namespace={NAMESPACE}"))):
+        notes = body["metadata"].get("annotations") or {}
+        if body["kind"] != "CustomResourceDefinition" and notes.get("helm.sh/resource-policy") != "keep":
+            waves.setdefault(int(notes.get("argocd.argoproj.io/sync-wave", 0)), []).append(body)
+    return waves[max(waves)]
+
+
+def deleted_by_argo_cd_with_a_vm(hub, world):
+    def answer():
+        options = {"dryRun": ["All"], "propagationPolicy": "Foreground"}
+        try:
+            hub.system.call("DELETE", hub.system.path(kind, name), options)
+        except Refused as refusal:
+            return str(refusal)
+        return None
+
+    (first,) = first_wave(hub)
+    kind, name = first["kind"], first["metadata"]["name"]
+    assert answer() is None
+    hub.system.delete(kind, name)
+    hub.hub.kubectl("apply", "--filename=-", stdin=json.dumps(first))  # rendered and applied, with no mark of Helm's
+    assert re.search(
+        f"running: {world.namespace}/shop. .* delete the ValidatingAdmissionPolicyBinding", eventually(answer)
+    )
+    hub.hub.kubectl("apply", "--filename=-", stdin=json.dumps(first))
+    assert answer()
+
+    helms = {"meta.helm.sh/release-name": RELEASE, "meta.helm.sh/release-namespace": NAMESPACE}
+    applied = "kubectl.kubernetes.io/last-applied-configuration"
+    hub.system.patch(kind, name, {"metadata": {"annotations": helms | {applied: None}}})
+    eventually(lambda: answer() is None)
 
 
 def uninstall_with_a_vm(hub, world, host):

@@ -1,5 +1,6 @@
 """The charts, the generated manifests, the command line, and the package outside the checkout."""
 
+import json
 import os
 import shlex
 import sys
@@ -42,6 +43,36 @@ def test_a_chart_is_valid_takes_an_image_and_meets_the_restricted_standard(hub, 
     )
     world.api.create("ServiceAccount", pod["serviceAccountName"])
     world.api.create("Pod", "restricted", spec=pod)
+
+
+WORKER = "--set=gateway.url=https://gateway.example.com,worker.namespaces={a}"
+
+
+@pytest.mark.parametrize("selector", [{}, {"pool": "system"}])
+def test_every_pod_selects_linux(hub, selector):
+    flags = [f"--set-json={part}.nodeSelector={json.dumps(selector)}" for part in ("controller", "worker")]
+    objects = rendered(hub, "legation", WORKER, *flags)
+    pods = [body["spec"]["template"] for body in objects if body["kind"] == "Deployment"]
+    pods += [json.loads(body["data"]["pod.json"]) for body in objects if "pod.json" in body.get("data", {})]
+    assert [pod["spec"]["nodeSelector"] for pod in pods] == [{"kubernetes.io/os": "linux", **selector}] * 2
+
+
+def test_on_the_nodes_network_it_holds_its_ports_resolves_services_and_rolls_without_a_spare_node(hub, world):
+    def chosen(*flags):
+        objects = {body["kind"]: body["spec"] for body in rendered(hub, "legation", WORKER, *flags) if "spec" in body}
+        return objects["Deployment"], objects["NetworkPolicy"]["egress"][0]
+
+    deployment, to_gateway = chosen("--set=controller.hostNetwork=true,webhook.port=19443,gateway.port=18443")
+    world.api.create("ServiceAccount", deployment["template"]["spec"]["serviceAccountName"])
+    pod = world.api.create("Pod", "operator", spec=deployment["template"]["spec"])["spec"]
+    assert [port["hostPort"] for port in pod["containers"][0]["ports"]] == [19443, 18443, 8080]  # for the scheduler
+    assert pod["dnsPolicy"] == "ClusterFirstWithHostNet"
+    assert deployment["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1}
+    assert to_gateway == {"ports": [{"port": 18443}]}
+
+    deployment, to_gateway = chosen()
+    assert deployment["strategy"]["rollingUpdate"] == {"maxSurge": 1, "maxUnavailable": 0}
+    assert "podSelector" in to_gateway["to"][0] and "hostNetwork" not in deployment["template"]["spec"]
 
 
 def test_with_cert_manager_the_operator_leaves_the_certificate_to_it(hub):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from legation.hosts.census import summary, write_at
+from legation.hosts.census import is_helms, summary, write_at
 
 
 def at(second):
@@ -33,3 +33,15 @@ def test_the_first_few_hosts_are_named_in_a_fixed_order(count, expected):
 )
 def test_writes_are_spaced_unless_they_decide_an_uninstall(stored, wanted, written_at, expected):
     assert write_at(stored, wanted, written_at, at(40)) == expected
+
+
+@pytest.mark.parametrize(
+    ("annotations", "expected"),
+    [
+        pytest.param(["meta.helm.sh/release-name"], True, id="installed by Helm or Flux"),
+        pytest.param([], False, id="rendered and applied"),
+        pytest.param(["meta.helm.sh/release-name", "argocd.argoproj.io/tracking-id"], False, id="moved to Argo CD"),
+    ],
+)
+def test_only_helms_own_install_is_left_to_the_hook(annotations, expected):
+    assert is_helms({"metadata": {"annotations": dict.fromkeys(annotations, "x")}}) == expected

@@ -49,6 +49,11 @@ annotations:
 {{ merge (include "legation.labels" (first .) | fromYaml) (last .) | toJson }}
 {{- end }}
 
+{{/* Takes a user's node selector. */}}
+{{- define "legation.nodeSelector" -}}
+{{ merge (dict "kubernetes.io/os" "linux") (. | default dict) | toJson }}
+{{- end }}
+
 {{- define "legation.webhookHost" -}}
 {{- if .Values.webhook.url -}}
 {{ (urlParse .Values.webhook.url).hostname }}

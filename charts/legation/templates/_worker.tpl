@@ -7,7 +7,7 @@ spec:
   automountServiceAccountToken: false
   enableServiceLinks: false
   imagePullSecrets: {{ toJson .worker.imagePullSecrets }}
-  nodeSelector: {{ toJson .worker.nodeSelector }}
+  nodeSelector: {{ include "legation.nodeSelector" .worker.nodeSelector }}
   tolerations: {{ toJson .worker.tolerations }}
   securityContext:
     runAsNonRoot: true

@@ -9,7 +9,12 @@ metadata:
 spec:
   replicas: {{ $controller.replicas }}
   strategy:
+    {{- if $controller.hostNetwork }}
+    # A pod holds its ports on the node, so where no node is spare, a new pod can start only after an old one has gone.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "legation.selector" . | nindent 6 }}
@@ -21,7 +26,11 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson $controller.nodeSelector }}
+      {{- if $controller.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      nodeSelector: {{ include "legation.nodeSelector" $controller.nodeSelector }}
       tolerations: {{ toJson $controller.tolerations }}
       priorityClassName: {{ $controller.priorityClassName | quote }}
       topologySpreadConstraints:

@@ -28,13 +28,16 @@ spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
   egress:
-    - to:
+    - ports: [{port: {{ .Values.gateway.port }}}]
+      {{- /* On the nodes' network the gateway has a node's address, which no selector names. */}}
+      {{- if not .Values.controller.hostNetwork }}
+      to:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
           podSelector:
             matchLabels:
               {{- include "legation.selector" . | nindent 14 }}
-      ports: [{port: {{ .Values.gateway.port }}}]
+      {{- end }}
     - to: {{ required "worker.egress.dns must name the cluster's DNS" ($worker.egress.dns | default nil) | toJson }}
       ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
     {{- if and $worker.egress.to $worker.egress.ports }}

@@ -1,10 +1,14 @@
-"""The ConfigMap that says which hosts have a VM. The chart refuses `helm uninstall` while it names any."""
+"""The ConfigMaps that say which hosts have a VM. The chart's policy refuses to delete one while it names any.
+
+`<release>-machines` is the operator's own, and Helm deletes it as a hook. `<release>-uninstall` is the chart's, and is
+the first thing that Argo CD deletes.
+"""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from legation.api import keys, times
-from legation.api.base import Key
+from legation.api.base import Json, Key
 from legation.fleet.records import Records, Stored
 from legation.fleet.view import Fleet
 from legation.kube.queue import WorkQueue
@@ -12,6 +16,8 @@ from legation.kube.resources import CONFIG_MAPS
 
 _NAMED = 5
 _SPACING = timedelta(seconds=30)
+_BY_HELM = "meta.helm.sh/release-name"
+_BY_OTHERS = {"argocd.argoproj.io/tracking-id", "kubectl.kubernetes.io/last-applied-configuration"}
 
 
 def summary(hosts: Iterable[Key]) -> str:
@@ -28,28 +34,40 @@ def write_at(stored: str, wanted: str, written_at: datetime | None, now: datetim
     return max(written_at + _SPACING, now) if stored and wanted and written_at else now
 
 
+def is_helms(body: Json) -> bool:
+    """Whether Helm manages it, whose `--no-hooks` must meet no refusal. Its mark stays when Argo CD takes over."""
+    annotations = body["metadata"].get("annotations") or {}
+    return _BY_HELM in annotations and not _BY_OTHERS & annotations.keys()
+
+
 class Census:
     def __init__(self, fleet: Fleet, records: Records, release: str) -> None:
         self._records = records
-        self._key = key = fleet.namespace, f"{release}-machines"
-        self._store = fleet.watch_one(CONFIG_MAPS, key)
-        self._written_at: datetime | None = None
-        self.queue = WorkQueue("census", self._reconcile, lambda: [key], max_backoff=5)
-        self._store.listen(lambda *_: self.queue.add(key))
+        self._own, charts = (fleet.namespace, f"{release}-machines"), (fleet.namespace, f"{release}-uninstall")
+        self._stores = {key: fleet.watch_one(CONFIG_MAPS, key) for key in (self._own, charts)}
+        self._written_at: dict[Key, datetime] = {}
+        self.queue = WorkQueue("census", self._reconcile, lambda: list(self._stores), max_backoff=5)
+        for store in self._stores.values():
+            store.listen(lambda key, *_: self.queue.add(key))
         records.store.listen(self._record_changed)
 
     async def _reconcile(self, key: Key) -> datetime | None:
-        hosts, now = summary(record.host for record in self._records.all() if record.machine), times.now()
-        stored = (self._store.get(key) or {}).get("data", {}).get("hosts", "")
-        if (due := write_at(stored, hosts, self._written_at, now)) != now:
+        store, now = self._stores[key], times.now()
+        body, hosts = store.get(key), summary(record.host for record in self._records.all() if record.machine)
+        if key != self._own and (body is None or is_helms(body)):
+            hosts = ""
+        stored = (body or {}).get("data", {}).get("hosts", "")
+        if (due := write_at(stored, hosts, self._written_at.get(key), now)) != now:
             return due
-        metadata = {"namespace": key[0], "name": key[1], "labels": keys.labels("machines")}
-        self._store.absorb(
-            await self._store.client.apply(CONFIG_MAPS, {"metadata": metadata, "data": {"hosts": hosts}})
-        )
-        self._written_at = now
+        if key == self._own:
+            metadata = {"namespace": key[0], "name": key[1], "labels": keys.labels("machines")}
+            store.absorb(await store.client.apply(CONFIG_MAPS, {"metadata": metadata, "data": {"hosts": hosts}}))
+        else:
+            store.absorb(await store.client.patch(CONFIG_MAPS, key, {"data": {"hosts": hosts}}))
+        self._written_at[key] = now
         return None
 
     def _record_changed(self, _: Key, old: Stored | None, new: Stored | None) -> None:
         if bool(old and old.value.machine) != bool(new and new.value.machine):
-            self.queue.add(self._key)
+            for key in self._stores:
+                self.queue.add(key)
