@@ -149,3 +149,15 @@ def test_a_ca_with_the_serial_number_0_is_read_without_a_warning(tmp_path):
 def test_one_damaged_certificate_spoils_a_bundle(body):
     good, _ = chain("as on EKS")
     assert pki.bundle_in(f"{good}-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n".encode()) == ""
+
+
+def test_azures_sdk_accepts_a_private_endpoint_under_such_a_ca(tmp_path, monkeypatch):
+    from azure.core.rest import HttpRequest
+
+    from legation.hosts.clouds.azure import identity
+
+    trusted, pair = chain("as on EKS")
+    (ca := tmp_path / "ca.crt").write_text(trusted)
+    monkeypatch.setenv("SSL_CERT_FILE", str(ca))
+    with answering(pair) as host, identity.new_transport() as transport:
+        assert transport.send(HttpRequest("GET", f"https://{host}")).status_code == 200

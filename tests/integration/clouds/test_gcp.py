@@ -10,6 +10,7 @@ from legation.api.hostclass import Gcp
 from legation.hosts.clouds.provider import BadCredentials, Launch, Refused
 from tests.integration.clouds.test_contract import CA, INSTALLATION, SERVER, USER_DATA, log_in, running, settle
 from tests.rig import clouds
+from tests.rig.authorities import answering, chain
 from tests.rig.clouds.gcp import CLOUD_SCOPE, EMAIL_SCOPE, account
 from tests.rig.clouds.gcp.account import HOST_PROJECT, NETWORK, PROJECT, REGION, SHARED_SUBNET, ZONE
 
@@ -236,3 +237,16 @@ def test_a_workload_identitys_token_is_given_only_if_google_says_that_it_is_narr
     else:
         with pytest.raises(Refused, match=r"userinfo\.email.*credentialsSecretRef"):
             log_in(provider)
+
+
+@pytest.mark.parametrize("kind", ["as on EKS", "an intermediate"])
+def test_a_private_endpoints_ca_is_judged_as_go_would(cloud, kind, tmp_path, monkeypatch):
+    from legation.hosts.clouds.gcp.session import Session
+
+    trusted, pair = chain(kind)
+    (ca := tmp_path / "ca.crt").write_text(trusted)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(ca))
+    secret = {name: value.encode() for name, value in cloud.credentials.items()}
+    with answering(pair) as host:
+        session = Session(Gcp.model_validate(cloud.section | {"endpointURL": f"https://{host}"}), secret, INSTALLATION)
+        assert session.instances.every() == []
