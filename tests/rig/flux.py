@@ -129,7 +129,12 @@ class Flux:
         return self.until(check, name)
 
     def fetched(self, reason, name="app"):
-        return self.says(reason, name=name, kind="OCIRepository")
+        """Flux writes the conditions first, and the artifact with the rest of the status in a second request."""
+        body = self.says(reason, name=name, kind="OCIRepository")
+        if reason != "Succeeded":
+            return body
+        generation = body["metadata"]["generation"]
+        return self.until(lambda body: body["status"]["observedGeneration"] == generation, name, "OCIRepository")
 
     def reconcile(self, name="app", kind="HelmRelease"):
         """Ask for a reconcile, and return the object after it."""

@@ -25,7 +25,7 @@ _AUDIT = {
     "rules": [{"level": "Metadata", "users": [OPERATOR], "verbs": ["create", "update", "patch", "delete"]}],
 }
 # Fair queuing and storage statistics are for busy clusters.
-_FRUGAL = [
+FRUGAL = [
     "--enable-priority-and-fairness=false",
     "--etcd-count-metric-poll-period=0",
     "--etcd-db-metric-poll-interval=0",
@@ -43,7 +43,7 @@ _UNWATCHED = """
     csistoragecapacities.storage.k8s.io storageclasses.storage.k8s.io volumeattachments.storage.k8s.io
     volumeattributesclasses.storage.k8s.io
 """
-_FRUGAL.append(f"--watch-cache-sizes={','.join(f'{kind}#0' for kind in _UNWATCHED.split())}")
+FRUGAL.append(f"--watch-cache-sizes={','.join(f'{kind}#0' for kind in _UNWATCHED.split())}")
 
 
 def metrics(port):
@@ -66,7 +66,7 @@ class _Second(Cluster):
     wanted = False
 
     def create(self, port, etcd, flags=()):
-        super().create(port, etcd, [*_FRUGAL, *flags])
+        super().create(port, etcd, [*FRUGAL, *flags])
 
     def start_apiserver(self):
         if self.wanted:
@@ -137,7 +137,7 @@ class Hub(Sandbox):
         policy, self._audit = self.directory / "audit-policy.json", self.directory / "audit.log"
         policy.write_text(json.dumps(_AUDIT))
         self.up(
-            apiserver_flags=[*_FRUGAL, f"--audit-policy-file={policy}", f"--audit-log-path={self._audit}"], spire=spire
+            apiserver_flags=[*FRUGAL, f"--audit-policy-file={policy}", f"--audit-log-path={self._audit}"], spire=spire
         )
         self.api = Api.from_kubeconfig(self.hub.kubeconfig, self.directory)
         self._cluster = Api.from_kubeconfig(self.target.kubeconfig, self.directory)

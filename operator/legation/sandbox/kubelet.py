@@ -1,7 +1,8 @@
 """Stands in for the kubelet and the workload controllers on a cluster with no nodes.
 
-A Deployment that runs `legation` becomes a process, and its status follows its readiness probe. Any other Deployment
-is left without a status, so it is never ready. A DaemonSet is ready at once, since there is no node that needs its pod.
+A Deployment that runs `legation` becomes a process, and its status follows its readiness probe. It gets free ports
+unless it asks for the host's network. Any other Deployment is left without a status, so it is never ready. A DaemonSet
+is ready at once, since there is no node that needs its pod.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ from legation.kube import resources
 from legation.kube.client import Client
 from legation.kube.resources import Json, Resource
 from legation.sandbox.cluster import answers
-from legation.sandbox.pod import Pod
+from legation.sandbox.pod import OWN_ROOT, Pod
 from legation.sandbox.processes import Processes, free_port
 
 log = logging.getLogger(__name__)
@@ -88,10 +89,17 @@ class Kubelet:
             await pod.sync_volumes()
             return
         await asyncio.to_thread(self._processes.stop, name)
-        port = free_port()
-        command, env = await pod.prepare(self._ca, {"http": port})
-        (pod.root / "port").write_text(str(port))
-        self._processes.start(name, command, env)
+        is_on_host = template["spec"].get("hostNetwork")
+        ports = {
+            port["name"]: port["containerPort"] if is_on_host else free_port()
+            for port in pod.container.get("ports", ())
+        }
+        command, env = await pod.prepare(self._ca, ports)
+        pod.root.mkdir(parents=True, exist_ok=True)
+        (pod.root / "port").write_text(str(ports.get("http", "")))
+        if "TMPDIR" in env and Path(OWN_ROOT).exists():
+            env["TMPDIR"] = env["TMPDIR"].replace(str(pod.root), OWN_ROOT, 1)
+        self._processes.start(name, command, env, cwd=pod.root)
         self._templates[name] = template
         log.info("Started %s", name)
 

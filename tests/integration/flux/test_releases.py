@@ -108,7 +108,7 @@ def test_a_suspended_release_is_neither_upgraded_nor_uninstalled(flux):
     assert (flux.records(), flux.values()) == (["app.v1"], {})
 
 
-@pytest.mark.parametrize("field", ["releaseName", "targetNamespace", "storageNamespace"])
+@pytest.mark.parametrize("field", ["releaseName", "storageNamespace"])
 def test_a_release_that_moves_is_uninstalled_first(flux, field):
     flux.serve()
     flux.release(releaseName="app")
@@ -116,11 +116,21 @@ def test_a_release_that_moves_is_uninstalled_first(flux, field):
     before, other = flux.api.get("ConfigMap", "app")["metadata"]["uid"], flux.new_namespace()
     flux.change(**{field: other})
     assert history(flux.settles("InstallSucceeded")) == [(1, "deployed")]
-    now = {"releaseName": "app", "targetNamespace": flux.namespace, "storageNamespace": flux.namespace, field: other}
+    now = {"releaseName": "app", "storageNamespace": flux.namespace, field: other}
     assert before not in [body["metadata"]["uid"] for body in flux.api.list("ConfigMap")]
-    assert flux.values(now["releaseName"], now["targetNamespace"]) == {}
+    assert flux.values(now["releaseName"]) == {}
     records = [(namespace, name) for namespace in (flux.namespace, other) for name in flux.records(namespace)]
     assert records == [(now["storageNamespace"], f"{now['releaseName']}.v1")]
+
+
+def test_a_changed_target_namespace_leaves_behind_the_objects_that_name_no_namespace(flux):
+    placed = "{apiVersion: v1, kind: ConfigMap, metadata: {name: placed, namespace: {{ .Release.Namespace }} }}"
+    flux.serve({"templates/app.yaml": APP, "templates/placed.yaml": placed})
+    flux.release(releaseName="app")
+    flux.settles("InstallSucceeded")
+    flux.change(targetNamespace=(other := flux.new_namespace()))
+    assert history(flux.settles("InstallSucceeded")) == [(1, "deployed")]
+    assert (flux.api.names("ConfigMap"), flux.api.within(other).names("ConfigMap")) == (["app"], ["app", "placed"])
 
 
 def test_a_chart_with_another_name_is_reinstalled_but_not_while_its_values_are_missing(flux):

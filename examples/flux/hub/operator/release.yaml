@@ -15,7 +15,12 @@ spec:
   releaseName: legation
   targetNamespace: legation-system
   chartRef: {kind: OCIRepository, name: legation}
-  install: {createNamespace: true}
+  # Without a strategy, Flux gives up after one failure, such as an image that is not there yet.
+  install:
+    createNamespace: true
+    strategy: {name: RetryOnFailure, retryInterval: 1m}
+  upgrade:
+    strategy: {name: RetryOnFailure, retryInterval: 1m}
   values:
     image: {repository: registry.example.com/team/legation} # or the values that `make images push` prints
     controller:

@@ -4,6 +4,7 @@ import io
 import re
 import tarfile
 from dataclasses import dataclass, field
+from typing import Any
 
 import yaml
 
@@ -25,7 +26,7 @@ def load(content: bytes, revision: str) -> Chart:
         with tarfile.open(fileobj=io.BytesIO(content)) as archive:
             files = {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
         (path,) = (name for name in files if name.partition("/")[2] == "Chart.yaml")
-        document = yaml.compose(files[path])  # as nodes, so that an appVersion of 1.10 stays as it is written
+        document: Any = yaml.compose(files[path])  # as nodes, so that an appVersion of 1.10 stays as it is written
         fields = {key.value: value for key, value in document.value}
         name, version = fields["name"].value, fields["version"]
     except (tarfile.TarError, yaml.YAMLError, EOFError, ValueError, KeyError, AttributeError, TypeError):

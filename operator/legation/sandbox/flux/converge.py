@@ -110,11 +110,13 @@ class Convergence:
         release.mark_observed()
         return after(release.spec["interval"])
 
-    def _stall(self, step: Step) -> None:
+    def _stall(self, step: Step) -> datetime | None:
+        """Only a change starts the next reconcile."""
         attempts = f"Failed to {self._policy.action} after {self._policy.failures} attempt(s)"
         no_target = "Failed to perform remediation: missing target release for rollback"
         self._release.mark("Stalled", "True", step.value, attempts if step is Step.OUT_OF_RETRIES else no_target)
         self._release.mark_observed()
+        return None
 
     def _retry(self) -> datetime:
         if interval := self._policy.retry_interval:

@@ -26,6 +26,7 @@ from legation.kube.resources import SECRETS, Json
 from legation.sandbox import programs
 
 FIELD_MANAGER = "helm-controller"
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
 _PASSED_ON = ("Accept", "Content-Type")
 
 
@@ -93,8 +94,9 @@ class Relay:
     async def request(self, location: Location, method: str, path: str, body: Json | None = None) -> Json:
         """One call of the stand-in's own, with the same rights as Helm has."""
         try:
-            options = {"json": body, "headers": _impersonation(location), "timeout": aiohttp.ClientTimeout(total=30)}
-            async with self._session.request(method, self.server + path, **options) as response:  # type: ignore[arg-type]
+            async with self._session.request(
+                method, self.server + path, json=body, headers=_impersonation(location), timeout=_TIMEOUT
+            ) as response:
                 answer: Json = await response.json()
         except (aiohttp.ClientError, OSError) as error:
             raise Failure(f"no answer from the API server at {self.server}: {error}") from None
@@ -111,12 +113,12 @@ class Relay:
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         if (location := self._locations.get(request.headers.get("Authorization", "").removeprefix("Bearer "))) is None:
             raise web.HTTPUnauthorized
-        body, path, query = await request.read(), request.rel_url.raw_path, request.query.copy()
+        body, path, query = await request.read(), request.rel_url.raw_path, request.rel_url.query
         if _is_for_a_record(request, body, location):
             path = path.replace(SECRETS.path(location.namespace), SECRETS.path(location.storage_namespace), 1)
-        if "fieldManager" in query:
-            query["fieldManager"] = FIELD_MANAGER
         url = URL(self.server + path, encoded=True).with_query(query)
+        if "fieldManager" in query:
+            url = url.update_query(fieldManager=FIELD_MANAGER)
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
         headers |= {"User-Agent": FIELD_MANAGER, "Accept-Encoding": "identity", **_impersonation(location)}
         response = web.StreamResponse(status=web.HTTPBadGateway.status_code)

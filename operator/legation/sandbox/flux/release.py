@@ -110,7 +110,8 @@ class Releases:
         await release.set_finalizer(present=False)
 
     async def _uninstall(self, release: FluxObject, location: Location) -> None:
-        with self._actions(release, location) as actions:
+        # Flux looks for objects that name no namespace in the present target namespace, even if that has just changed.
+        with self._actions(release, replace(location, namespace=self._desired_location(release).namespace)) as actions:
             await actions.uninstall()
         clear_failures(release.status)
         del release.status["history"], release.status["storageNamespace"]

@@ -17,7 +17,7 @@ class _Loader(yaml.SafeLoader):
     """Helm has no type for dates."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 async def compose(client: Client, namespace: str, spec: Json) -> Json:
