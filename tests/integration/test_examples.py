@@ -106,7 +106,8 @@ def test_the_hubs_layout_applies_each_folder_after_the_operator_with_values_that
     steps = {Path(body["spec"]["path"]).name: body for body in built(LAYOUTS / "hub")}
     assert set(steps) == {path.name for path in (LAYOUTS / "hub").iterdir() if path.is_dir()}
     assert steps["operator"]["spec"]["wait"]
-    assert steps["platform"]["spec"]["dependsOn"] == [{"name": steps["operator"]["metadata"]["name"]}]
+    for later in ("platform", "classes"):
+        assert steps[later]["spec"]["dependsOn"] == [{"name": steps["operator"]["metadata"]["name"]}]
     values = only("HelmRelease", built(LAYOUTS / "hub/operator"))["spec"]["values"]
     chart = str(bundled.CHARTS / "legation")
     assert values["gateway"]["url"] in hub.hub.helm("template", chart, "--values=-", stdin=yaml.safe_dump(values))

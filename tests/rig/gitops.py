@@ -65,20 +65,20 @@ class GitOps:
             "Kustomization", "flux-system", spec={"sourceRef": source, "path": path, "prune": True, "interval": "10m"}
         )
 
-    def sync(self, namespace, name, repository):
-        """Apply this Kustomization once more, at the repository's last commit. It is Ready when this returns."""
+    def sync(self, namespace, name, repository, *, wait=True):
+        """Apply this Kustomization once more, at the repository's last commit. With `wait`, it must get Ready."""
         api = self.api.within(namespace)
         kustomization = eventually(lambda: api.get("Kustomization", name), PATIENCE)
         source = api.get("GitRepository", kustomization["spec"]["sourceRef"]["name"])
         assert source["spec"]["url"] == repository.url
-        if launch.real_controllers():
+        if not launch.real_controllers():
+            self._apply(kustomization, repository, wait=wait)
+        elif wait:
             revision = f"main@sha1:{repository.head}"
             _reconcile(api, source, lambda status: status["artifact"]["revision"] == revision)
             _reconcile(api, kustomization, lambda status: status["lastAppliedRevision"] == revision)
-        else:
-            self._apply(kustomization, repository)
 
-    def _apply(self, kustomization, repository):
+    def _apply(self, kustomization, repository, *, wait):
         metadata, spec = kustomization["metadata"], kustomization["spec"]
         with tempfile.TemporaryDirectory() as folder:
             run("git", "clone", "--quiet", repository.url, checkout := Path(folder, "checkout"))
@@ -92,9 +92,9 @@ class GitOps:
             api = api.as_user(f"system:serviceaccount:{metadata['namespace']}:{account}")
         for body in objects:
             eventually(lambda body=body: _apply_as_flux(api.within(body["metadata"].get("namespace")), body), PATIENCE)
-        for body in objects if spec.get("wait") else ():
-            within = api.within(body["metadata"]["namespace"])
-            _until_ready(within, body, lambda status: True)
+        for body in objects:
+            if wait and (spec.get("wait") or body["kind"].endswith("Class")):
+                _until_ready(api.within(body["metadata"].get("namespace")), body, lambda status: True)
 
 
 def _reconcile(api, body, check):

@@ -1,4 +1,4 @@
-# Only the Flux Kustomizations, which apply the two folders in order.
+# Only the Flux Kustomizations, which apply the operator's folder and then the other two.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -19,3 +19,14 @@ spec:
   sourceRef: {kind: GitRepository, name: flux-system}
   path: ./clusters/hub/legation/platform
   prune: true
+---
+apiVersion: kustomize.toolkit.fluxcd.io/v1
+kind: Kustomization
+metadata: {name: legation-classes, namespace: flux-system}
+spec:
+  dependsOn: [{name: legation-operator}]
+  interval: 10m
+  retryInterval: 1m
+  sourceRef: {kind: GitRepository, name: flux-system}
+  path: ./clusters/hub/legation/classes
+  prune: true

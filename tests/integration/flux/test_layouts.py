@@ -66,7 +66,8 @@ def test_the_layouts_bring_up_a_hub_and_its_agent_and_a_target_in_git_can_be_rev
         team = git.api.within("team-a")
         team.create("Secret", "registry-push", stringData={"username": "unchecked", "password": "unchecked"})
         git.sync("team-a", "tenant", tenant)
-        team.wait("AgentHostClass", "aws-eu", "SecretNotFound")  # so it calls no cloud
+        git.sync("flux-system", "legation-classes", platform, wait=False)
+        team.wait("AgentHostClass", "aws-eu", "SecretNotFound", timeout=gitops.PATIENCE)  # so it calls no cloud
         assert team.names("AgentHost") == ["shop-vpc"]
 
         login = (f"--docker-server={hub.registry}", "--docker-username=unchecked", "--docker-password=unchecked")
