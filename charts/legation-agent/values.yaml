@@ -42,7 +42,7 @@ resources:
 podAnnotations: {}
 # -- Labels for the pod.
 podLabels: {}
-# -- Where the pod may run.
+# -- Where the pod may run, among the Linux nodes.
 nodeSelector: {}
 # -- The taints that it tolerates.
 tolerations: []

@@ -29,7 +29,7 @@ async def _compare(sandbox: Sandbox) -> tuple[float, float]:
         for number in range(_CHARTS):
             began = time.monotonic()
             chart = render.wrapper(
-                f"ours/chart-{number}",
+                f"chart-{number}",
                 "0.0.1",
                 unique_name="agent",
                 release=release,

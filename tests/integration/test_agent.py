@@ -10,6 +10,7 @@ from legation.sandbox.processes import free_port
 from tests.rig import scenarios
 from tests.rig.api import GROUP, decoded, eventually
 from tests.rig.hub import metrics
+from tests.rig.installs import hurry
 from tests.rig.registries import Gate, serving
 from tests.rig.world import run
 
@@ -52,7 +53,12 @@ def test_failing_upgrades_keep_the_old_token_show_the_stall_and_end_without_a_pe
     there.patch("Secret", "agent-kubeconfig", {"immutable": True})
     new = world.rotate(2)
     world.awaiting("(UpgradeFailed)")
-    eventually(lambda: hub.processes.log("flux").read_text().count(f"{world.namespace}/agent UpgradeFailed") >= 4)
+
+    def failed_four_times():
+        hurry(cluster, "HelmRelease", "agent")
+        return cluster.get("HelmRelease", "agent")["status"]["upgradeFailures"] >= 4
+
+    eventually(failed_four_times, scenarios.PATIENCE)
     assert (world.serials(), world.answer_to(old), agent.reports("failure")) == ([1, 2], 200, 0)
     there.delete("Secret", "agent-kubeconfig")
     scenarios.reports_with(world, new)

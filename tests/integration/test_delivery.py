@@ -42,6 +42,7 @@ def test_the_charts_are_valid_flux_and_the_token_is_in_one_place_only(hub, world
     )
     joined = world.legation("target", "join", "edge", "-n", world.namespace).stdout
     assert "Secret regcred" in joined and "Secret regca" in joined
+    assert "type must be kubernetes.io/dockerconfigjson" in joined
     everything = [*bootstrap, *agent.values(), *app.values(), *yaml.safe_load_all(joined)]
     hub.target.kubectl(
         "apply", "--dry-run=server", "--validate=strict", "--filename=-", stdin=yaml.safe_dump_all(everything)
@@ -50,7 +51,7 @@ def test_the_charts_are_valid_flux_and_the_token_is_in_one_place_only(hub, world
     assert [(source["secretRef"], source["certSecretRef"]) for source in sources] == [
         ({"name": "regcred"}, {"name": "regca"})
     ] * 5
-    (userdata,) = (body["data"] for body in bootstrap if body["kind"] == "ConfigMap")
+    (userdata,) = (body["data"] for body in bootstrap if body["metadata"]["name"] == "legation-userdata")
     assert userdata == {"region": "eu", "userdata.json": '{"region": "eu", "zones": [1, 2]}'}
     assert (
         app["HelmRelease"]["spec"]["targetNamespace"],
@@ -329,6 +330,6 @@ def test_deleting_the_namespace_uninstalls_nothing(hub, world):
     hub.api.delete("Namespace", world.namespace)
     eventually(lambda: not world.api.list("Profile") and not world.api.list("Release"))
     hub.wait_until_idle()
-    assert [len(world.pull(before["repository"], tag)) for tag in world.tags(before["repository"])] == [3]
+    assert [len(world.pull(before["repository"], tag)) for tag in world.tags(before["repository"])] == [4]
     for kind, name in (("Target", "edge"), ("Registry", "deploy")):
         world.api.patch(kind, name, {"metadata": {"finalizers": None}})

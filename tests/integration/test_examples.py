@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from legation import bundled
-from legation.api import names
 from legation.api.registry import RegistrySpec
-from legation.delivery import flux
+from legation.api.target import Target
+from legation.delivery import joining
 from legation.sandbox import programs
 from tests.rig.api import Refused, eventually
 
@@ -115,7 +115,6 @@ def test_the_hubs_layout_applies_each_folder_after_the_operator_with_values_that
 
 def test_the_targets_layout_is_what_join_prints_for_the_tenants_target():
     registry = RegistrySpec.model_validate(only("Registry", built(LAYOUTS / "hub/platform"))["spec"])
-    target = only("Target", built(LAYOUTS / "tenant"))["metadata"]
-    repository = names.bootstrap_repository(target["namespace"], target["name"])
-    printed = flux.first_contact(registry, repository, namespace="flux-system", interval="1m")
+    target = Target.model_validate(only("Target", built(LAYOUTS / "tenant")))
+    printed = joining.first_contact(target, registry, namespace="flux-system", interval="1m")
     assert {body["kind"]: body for body in built(LAYOUTS / "target")} == {body["kind"]: body for body in printed}

@@ -3,38 +3,48 @@
 import yaml
 
 from tests.rig.api import eventually
-from tests.rig.world import claims
+from tests.rig.world import claims, run
 
 PATIENCE = 240  # a real kubelet takes a minute to refresh a mounted Secret
 
 
-def join(world, cluster, *publish, published_as=None):
-    """Publish the agent, and join the cluster as the Target `edge` in a namespace named like the hub's."""
-    world.add_registry()
+def join(world, cluster, *publish, published_as=None, registry=(), secrets=(), **target):
+    """Publish the agent, and join the cluster as the Target `edge` in a namespace named like the hub's.
+
+    `registry` and `target` go into those specs. `secrets` are the cluster's, by name.
+    """
+    world.add_registry(**dict(registry))
     printed = world.legation("publish", *publish).stdout.replace(published_as or world.registry, world.registry)
     objects = list(yaml.safe_load_all(printed))
     objects[1]["spec"]["targetNamespace"] = f"{world.namespace}-agent"
     objects[1]["spec"]["values"]["reportInterval"] = "2s"
     world.kubectl("apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
-    token = world.target(delivered=True)
+    token = world.target(delivered=True, **target)
     world.delivery("agent")
     cluster.create("Namespace", world.namespace)
-    where = [f"--namespace={world.namespace}", f"--flux-namespace={world.namespace}", "--interval=5s"]
-    first_contact = world.legation("target", "join", "edge", *where).stdout
-    world.kubectl(f"--kubeconfig={world.env['TARGET_KUBECONFIG']}", "apply", "--filename=-", stdin=first_contact)
+    for name, secret in dict(secrets).items():
+        cluster.create("Secret", name, **secret)
+    apply_join(world)
     reports_with(world, token)
     return token
 
 
-def reports_with(world, token):
+def apply_join(world, *flags, name="edge", check=True):
+    where = [f"--namespace={world.namespace}", f"--flux-namespace={world.namespace}", "--interval=2s"]
+    printed = world.legation("target", "join", name, *where, *flags).stdout
+    there = f"--kubeconfig={world.env['TARGET_KUBECONFIG']}"
+    return run("kubectl", there, "apply", "--filename=-", env=world.env, stdin=printed, check=check)
+
+
+def reports_with(world, token, name="edge"):
     def reported():
-        spec = world.api.get("TargetReport", "edge")["spec"]
+        spec = world.api.get("TargetReport", name)["spec"]
         assert spec["credentialID"] == claims(token)["jti"]
         assert any(release["name"] == "agent" and release["ready"] for release in spec["releases"]), spec
         return True
 
     eventually(reported, PATIENCE)
-    world.api.wait("Target", "edge", "Reporting", "AgentConnected")
+    world.api.wait("Target", name, "Reporting", "AgentConnected")
 
 
 def rotate_revoke_and_reinstate(world, first):

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from legation.api import names
+from legation.api.target import Target
 
 LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 SUBDOMAIN = re.compile(rf"{LABEL}(\.{LABEL})*")
@@ -90,3 +91,16 @@ def test_ordinary_names_are_left_readable():
 
 def test_two_targets_never_share_a_wrapper_chart():
     assert names.wrapper_repository("n", "a-b", "c") != names.wrapper_repository("n", "a", "b-c")
+
+
+def test_our_charts_keep_the_names_that_clusters_have_them_under():
+    """Flux uninstalls a release whose chart changes its name."""
+    first = Target.model_validate({"metadata": {"namespace": "a", "name": "edge"}})
+    second = Target.model_validate({"metadata": {"namespace": "a", "name": "new"}, "spec": {"formerName": "edge"}})
+    for target in (first, second):
+        assert (target.bootstrap_chart, target.wrapper_chart("app")) == (
+            "bootstrap-edge",
+            "release-edge-app-9bbcb8b2da3d",
+        )
+    assert first.bootstrap_repository == "a/bootstrap-edge"
+    assert second.bootstrap_repository not in ("a/bootstrap-edge", "a/bootstrap-new")

@@ -37,6 +37,60 @@ def test_a_release_is_ready_only_when_both_its_helm_releases_are(wrapper, inner,
     assert (state.name, state.revision, state.ready, state.reason) == ("agent", "0.0.2", *expected)
 
 
+def state_of(*conditions, observed, unready=None):
+    """Of a Release whose HelmRelease is at generation 2. Each condition is a type, status, reason and generation."""
+    fields = ("type", "status", "reason", "observedGeneration")
+    found = [dict(zip(fields, condition, strict=True), message=condition[2]) for condition in conditions]
+    annotations = {keys.RELEASE: "agent", keys.REVISION: "1"}
+    body = {
+        "metadata": {"namespace": "flux", "name": "agent", "generation": 2, "annotations": annotations},
+        "spec": {"releaseName": "agent", "targetNamespace": "apps"},
+        "status": {"observedGeneration": observed, "conditions": found},
+    }
+    parts = [helm_release("agent.wrapper", "1"), observe.read_helm_release(body)]
+    (state,) = observe.release_states(parts, (unready or {}).get)
+    return state
+
+
+@pytest.mark.parametrize(
+    ("conditions", "observed", "reason"),
+    [
+        pytest.param([("Ready", "False", "InstallFailed", 2)], -1, "InstallFailed", id="a first install fails"),
+        pytest.param([("Ready", "False", "SourceNotReady", 2)], 1, "SourceNotReady", id="the new chart is missing"),
+        pytest.param([("Ready", "False", "InstallFailed", 1)], 1, "Progressing", id="the spec before failed"),
+        pytest.param([("Ready", "True", "InstallSucceeded", 2)], 1, "Progressing", id="success is not confirmed"),
+        pytest.param(
+            [("Ready", "Unknown", "Progressing", 2), ("Released", "False", "UpgradeFailed", 2)],
+            2,
+            "UpgradeFailed",
+            id="a retry is running",
+        ),
+        pytest.param(
+            [("Ready", "Unknown", "Progressing", 2), ("Released", "False", "UpgradeFailed", 1)],
+            1,
+            "Progressing",
+            id="a corrected spec is being tried",
+        ),
+    ],
+)
+def test_a_failure_of_the_present_spec_is_reported_whatever_observed_generation_says(conditions, observed, reason):
+    state = state_of(*conditions, observed=observed)
+    assert (state.ready, state.reason) == (False, reason)
+
+
+def test_a_source_that_has_not_been_tried_yet_is_no_failure():
+    message = "OCIRepository 'flux/a' is not ready: latest generation of object has not been reconciled"
+    (state,) = observe.release_states([helm_release("agent", "1", "False", message=message)])
+    assert (state.ready, state.reason, state.message) == (False, "Progressing", message)
+
+
+def test_an_installed_release_is_ready_only_when_its_own_workloads_are():
+    installed = ("Ready", "True", "InstallSucceeded", 2)
+    assert state_of(installed, observed=2, unready={("flux", "agent"): "another release's"}).ready
+    state = state_of(installed, observed=2, unready={("apps", "agent"): "x" * 9999})
+    assert (state.ready, state.reason) == (False, "WorkloadNotReady")
+
+
 def test_a_crowded_cluster_still_reports_ours_and_the_failing_ones():
     crowd = [helm_release(f"a{number}") for number in range(MAX_RELEASES)]
     states = observe.release_states(

@@ -80,7 +80,7 @@ def test_selector_operators(operator, values, matched):
 
 def wrapper(version="0.0.1", token="a", **spec):
     chart = render.wrapper(
-        "n/release",
+        "release",
         version,
         unique_name="app",
         release=candidate("r", **spec).release,

@@ -18,7 +18,7 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
+      nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) | toJson }}
       tolerations: {{ toJson .Values.tolerations }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       securityContext:

@@ -15,6 +15,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes{{ if .Values.reportWorkloads }}, pods{{ end }}]
     verbs: [list, watch]
+  # A Release is reported ready only when these are.
+  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [list, watch]

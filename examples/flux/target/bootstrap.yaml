@@ -1,8 +1,20 @@
-# What `legation target join cluster-1 -n team-a` prints. It needs the Secret regcred in flux-system.
+# What `legation target join cluster-1 -n team-a` prints.
+# It needs the Secret regcred, of type kubernetes.io/dockerconfigjson, in flux-system.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: legation.joined-target
+  annotations:
+    helm.sh/resource-policy: keep
+  namespace: flux-system
+immutable: true
+data:
+  bootstrap-cluster-1: '{}'
+---
 apiVersion: source.toolkit.fluxcd.io/v1
 kind: OCIRepository
 metadata:
-  name: legation.bootstrap
+  name: legation.bootstrap-cluster-1
   namespace: flux-system
 spec:
   interval: 1m
@@ -25,14 +37,22 @@ spec:
   releaseName: legation.bootstrap
   chartRef:
     kind: OCIRepository
-    name: legation.bootstrap
+    name: legation.bootstrap-cluster-1
   install:
-    remediation:
-      retries: -1
+    strategy:
+      name: RetryOnFailure
+      retryInterval: 20s
     disableWait: true
   upgrade:
-    remediation:
-      retries: -1
+    strategy:
+      name: RetryOnFailure
+      retryInterval: 20s
+    disableWait: true
+  uninstall:
     disableWait: true
   driftDetection:
     mode: enabled
+  valuesFrom:
+  - kind: ConfigMap
+    name: legation.joined-target
+    valuesKey: bootstrap-cluster-1

@@ -95,6 +95,7 @@ class ClusterRules:
             raise Forbidden(str(error)) from None
         await need_secret(author, "solarSecretRef", new.key[0], new.spec.solar_secret_ref)
         await need_secret(author, "caSecretRef", new.key[0], new.spec.ca_secret_ref)
+        await need_secret(author, "targetPullSecretRef", new.key[0], new.spec.target_pull_secret_ref)
         if old is None or old.spec.destination != new.spec.destination:
             users = self._fleet.targets_by_registry[new.key]
             await _need_tokens(author, await self._reaching(users, new), "this Registry's address")

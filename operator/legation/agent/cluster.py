@@ -1,17 +1,21 @@
 """The cluster agent: reports on change and as a heartbeat, and outlasts any outage of the hub."""
 
 import asyncio
+import contextlib
 import logging
 import random
 from datetime import timedelta
+from functools import partial
 from time import monotonic
+from typing import Any
 
 from prometheus_client import Counter, Gauge
 
 from legation import __version__
-from legation.agent import observe
+from legation.agent import observe, readiness
 from legation.agent.link import SPACING, Link
-from legation.api.report import TargetReportSpec
+from legation.agent.pull_secret import PullSecretUpdater
+from legation.api.report import ReleaseState, TargetReportSpec
 from legation.errors import Failure
 from legation.kube import health, resources
 from legation.kube.client import Client
@@ -24,6 +28,7 @@ _LAST_REPORT = Gauge("legation_agent_last_report_timestamp_seconds", "When the h
 _TICK = 0.5  # changes within one tick share a report
 _MAX_BACKOFF = 30.0
 _STUCK_SECONDS = 300
+_FIRST_LIST_SECONDS = 10
 
 
 class ClusterAgent:
@@ -33,12 +38,18 @@ class ClusterAgent:
         self._releases = Store(local, resources.HELM_RELEASES, observe.read_helm_release)
         self._nodes = Store(local, resources.NODES, observe.read_node)
         self._pods = Store(local, resources.PODS, observe.read_pod)
-        self._watches_pods = workloads
+        self._installed = [
+            Store(local, kind, partial(readiness.read, kind), labelSelector=readiness.INSTALLED_BY_HELM)
+            for kind in readiness.CHECKS
+        ]
+        self._pull_secret = PullSecretUpdater(local, link, self._releases, self._mark_changed)
         self._changed = True
         self._ticked_at = monotonic()
         self._releases.listen(self._note_change)
         self._nodes.listen(self._note_change)
-        self._pods.listen(self._note_change)
+        self._not_awaited: list[Store[Any]] = [*self._installed, *([self._pods] if workloads else [])]
+        for store in self._not_awaited:
+            store.listen(self._note_change)
         for result in ("success", "failure"):
             _REPORTS.labels(result)
 
@@ -48,11 +59,15 @@ class ClusterAgent:
                 tasks.create_task(health.serve(listen, port, live=self._stuck, ready=self._unready))
                 tasks.create_task(self._releases.run(optional=True))
                 tasks.create_task(self._nodes.run())
-                if self._watches_pods:
-                    tasks.create_task(self._pods.run())
-                    tasks.create_task(self._await_pods())
+                tasks.create_task(self._pull_secret.run())
+                for store in self._not_awaited:
+                    tasks.create_task(store.run())
+                    tasks.create_task(self._report_after(store.synced))
                 await self._releases.synced.wait()
                 await self._nodes.synced.wait()
+                with contextlib.suppress(TimeoutError):  # so that a restart does not show every Release as not ready
+                    async with asyncio.timeout(_FIRST_LIST_SECONDS):
+                        await asyncio.gather(*(store.synced.wait() for store in self._installed))
                 await self._keep_reporting()
         finally:
             await self._link.close()
@@ -63,6 +78,7 @@ class ClusterAgent:
             self._ticked_at = monotonic()
             if await self._link.refresh():
                 due, backoff, self._changed = 0.0, 0.0, True
+                self._pull_secret.wake()
             if self._changed:
                 self._changed = False
                 if (fresh := self._observe()) != report:
@@ -84,9 +100,9 @@ class ClusterAgent:
                 due = monotonic() + (backoff or self._interval) * random.uniform(0.9, 1)
             await asyncio.sleep(_TICK)
 
-    async def _await_pods(self) -> None:
-        """Reports do not wait for them: one may have to prove a new token."""
-        await self._pods.synced.wait()
+    async def _report_after(self, listed: asyncio.Event) -> None:
+        """Reports do not wait for every list: one may have to prove a new token."""
+        await listed.wait()
         self._changed = True
 
     def _observe(self) -> TargetReportSpec:
@@ -96,9 +112,20 @@ class ClusterAgent:
             workloads_omitted=omitted or None,
             heartbeat_seconds=round(self._interval),
             agent_version=__version__,
-            releases=observe.release_states(self._releases),
+            releases=self._release_states(),
+            pull_secret=self._pull_secret.state,
             capacity=observe.capacity(self._nodes),
         )
+
+    def _release_states(self) -> tuple[ReleaseState, ...]:
+        if unlisted := [store.resource.plural for store in self._installed if not store.synced.is_set()]:
+            lack = f"The agent has not been able to list {', '.join(unlisted)}; see its log."
+            return observe.release_states(self._releases, lambda release: lack)
+        unready = readiness.by_release(entry for store in self._installed for entry in store)
+        return observe.release_states(self._releases, unready.get)
+
+    def _mark_changed(self) -> None:
+        self._changed = True
 
     def _note_change(self, _: object, old: object, new: object) -> None:
         self._changed |= old != new

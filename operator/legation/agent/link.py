@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -77,7 +78,8 @@ class _Recipient:
         files = (folder and folder / name for name in (kubeconfig.RECIPIENT_KEY, kubeconfig.RECIPIENT_TARGET))
         return cls(*(_read(file).decode(errors="replace") for file in files))
 
-    def open(self, recipient: str, ciphertext: str) -> bytes:
+    def open(self, recipient: str, ciphertext: str, purpose: Sequence[str] = ()) -> bytes:
+        """Without a `purpose`, it opens the kubeconfig of the Target that the Secret names."""
         if not self.key:
             raise Failure(f"it is sealed, and there is no key; {_KEY_REMEDY}")
         namespace, _, name = self.target.partition("/")
@@ -93,7 +95,7 @@ class _Recipient:
                 f"if the Target has that, the next chart brings its token, and otherwise {_KEY_REMEDY}"
             )
         try:
-            return sealing.unseal(ciphertext, self.key, kubeconfig.purpose((namespace, name)))
+            return sealing.unseal(ciphertext, self.key, purpose or kubeconfig.purpose((namespace, name)))
         except Failure:
             raise Failure(f"it is damaged, or sealed for another Target than {self.target}") from None
 
@@ -147,6 +149,9 @@ class Link:
         else:
             log.info("Took up a credential for Target %s/%s at %s", *connection.target, connection.client.server)
         return True
+
+    def unseal(self, recipient: str, ciphertext: str, purpose: Sequence[str]) -> bytes:
+        return _Recipient.read(self._recipient_dir).open(recipient, ciphertext, purpose)
 
     async def close(self) -> None:
         if self.connection:

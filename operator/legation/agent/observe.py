@@ -1,17 +1,22 @@
 """Turns a cluster's HelmReleases, nodes and pods into a report. No I/O."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
 from legation.api import keys, names
-from legation.api.base import Json
+from legation.api.base import Json, Key
 from legation.api.report import MAX_MESSAGE, MAX_RELEASES, MAX_RESOURCES, MAX_WORKLOADS, Capacity, ReleaseState
 from legation.kube.client import quantity
 from legation.protocol.masking import masked
 
 _BINARY = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
+_PROGRESSING = {"reason": "Progressing", "message": "Flux has not finished with the present spec."}
+# Each new chart has a new source, so Flux passes through these on its way. They are no failure.
+_SOURCE_IS_NEW = ("could not get Source object", "latest generation of object has not been reconciled")
+_OWNERSHIP_REFUSAL = "exists and cannot be imported into the current release"
+_OWNERSHIP_REMEDY = ". Remove that object, or set the Release's helm.takeOwnership to adopt it."
 
 
 @dataclass(frozen=True)
@@ -19,48 +24,93 @@ class Observed:
     state: ReleaseState
     ours: bool
     is_wrapper: bool
+    release: Key
+    """The namespace and name of the Helm release."""
+    pull_login: Key | None
+    """The namespace in which the bootstrap chart offers a pull login, and that login's ID."""
 
 
 def read_helm_release(body: Json) -> Observed:
-    meta, status = body["metadata"], body.get("status") or {}
+    meta, spec, status = body["metadata"], body.get("spec") or {}, body.get("status") or {}
     annotations = meta.get("annotations") or {}
-    ready: Json = next((c for c in status.get("conditions") or () if c.get("type") == "Ready"), {})
-    # Until Flux has seen the present spec, Ready still describes the one before.
-    if not ready or {status.get("observedGeneration"), ready.get("observedGeneration", meta["generation"])} != {
-        meta["generation"]
-    }:
-        ready = {"reason": "Progressing", "message": "Flux has not finished with the present spec."}
+    outcome = _outcome(body)
     ours = keys.RELEASE in annotations
-    is_ready = ready.get("status") == "True"
+    is_ready = outcome.get("status") == "True"
+    message = "" if is_ready else outcome.get("message", "")
     state = ReleaseState(
         name=(annotations[keys.RELEASE] if ours else "")[:253] or f"{meta['namespace']}/{meta['name']}",
         revision=(annotations.get(keys.REVISION, "") if ours else status.get("lastAttemptedRevision", ""))[:128],
         ready=is_ready,
-        reason=ready.get("reason", "")[:128],
-        message="" if is_ready else masked(ready.get("message", ""))[:MAX_MESSAGE],
+        reason=outcome.get("reason", "")[:128],
+        message=for_report(message, _OWNERSHIP_REMEDY if ours and _OWNERSHIP_REFUSAL in message else ""),
     )
-    return Observed(state, ours, ours and meta["name"] == names.wrapper(state.name))
+    login = annotations.get(keys.PULL_LOGIN, "")[:64]
+    return Observed(
+        state,
+        ours,
+        is_wrapper=ours and meta["name"] == names.wrapper(state.name),
+        release=(spec.get("targetNamespace") or meta["namespace"], spec.get("releaseName") or meta["name"]),
+        pull_login=(meta["namespace"], login) if login else None,
+    )
 
 
-def release_states(observed: Iterable[Observed]) -> tuple[ReleaseState, ...]:
-    """One state for each Release, from its wrapper's HelmRelease and its own. Ours and the failing ones come first."""
+def current_condition(body: Json, type: str) -> Json:
+    """A Flux object's condition of this type. Empty while it still describes an earlier spec."""
+    generation, status = body["metadata"]["generation"], body.get("status") or {}
+    found: Json = next((c for c in status.get("conditions") or () if c.get("type") == type), {})
+    return found if found.get("observedGeneration", status.get("observedGeneration")) == generation else {}
+
+
+def for_report(message: str, remedy: str = "") -> str:
+    return masked(message)[: MAX_MESSAGE - len(remedy)] + remedy
+
+
+def _outcome(body: Json) -> Json:
+    """The condition that says how the present spec fares.
+
+    Flux advances status.observedGeneration only when a reconcile ends without an error. So success needs it, and a
+    failure goes by its condition alone.
+    """
+    ready, released = current_condition(body, "Ready"), current_condition(body, "Released")
+    if ready.get("status") == "True":
+        return ready if body["status"].get("observedGeneration") == body["metadata"]["generation"] else _PROGRESSING
+    if ready.get("status") != "False" and released.get("status") == "False":
+        return released  # during a retry, Ready says only that one is running
+    if any(words in ready.get("message", "") for words in _SOURCE_IS_NEW):
+        return ready | {"reason": "Progressing"}
+    return ready or _PROGRESSING
+
+
+def release_states(
+    observed: Iterable[Observed], unready: Callable[[Key], str | None] = lambda release: None
+) -> tuple[ReleaseState, ...]:
+    """One state for each Release, from its wrapper's HelmRelease and its own. Ours and the failing ones come first.
+
+    `unready` says what a Helm release's workloads lack.
+    """
     parts: defaultdict[tuple[bool, str], list[Observed]] = defaultdict(list)
     for part in observed:
         parts[not part.ours, part.state.name].append(part)
-    states = [(foreign, _combined(group)) for (foreign, _), group in parts.items()]
+    states = [(foreign, _combined(group, unready)) for (foreign, _), group in parts.items()]
     states.sort(key=lambda entry: (entry[0], entry[0] and entry[1].ready, entry[1].name))
     return tuple(state for _, state in states[:MAX_RELEASES])
 
 
-def _combined(parts: list[Observed]) -> ReleaseState:
+def _combined(parts: list[Observed], unready: Callable[[Key], str | None]) -> ReleaseState:
     wrapper = next((part.state for part in parts if part.is_wrapper), None)
-    inner = next((part.state for part in parts if not part.is_wrapper), None)
-    if wrapper is None or (wrapper.ready and inner is not None and inner.revision == wrapper.revision):
-        return inner or parts[0].state
-    if not wrapper.ready:
+    inner = next((part for part in parts if not part.is_wrapper), None)
+    if wrapper is not None and not wrapper.ready:
         return wrapper
-    message = "The wrapper chart is installed, and its HelmRelease is not there yet."
-    return wrapper.model_copy(update={"ready": False, "reason": "Progressing", "message": message})
+    if inner is None or (wrapper is not None and inner.state.revision != wrapper.revision):
+        message = "The wrapper chart is installed, and its HelmRelease is not there yet."
+        return _not_ready(wrapper or parts[0].state, "Progressing", message)
+    if inner.ours and inner.state.ready and (lack := unready(inner.release)):
+        return _not_ready(inner.state, "WorkloadNotReady", for_report(lack))
+    return inner.state
+
+
+def _not_ready(state: ReleaseState, why: str, message: str) -> ReleaseState:
+    return state.model_copy(update={"ready": False, "reason": why, "message": message})
 
 
 def read_node(body: Json) -> Mapping[str, str]:

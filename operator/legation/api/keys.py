@@ -54,6 +54,7 @@ TARGET_UID = f"{GROUP}/target-uid"
 # On the Flux objects in a rendered chart, for the agent to read.
 RELEASE = f"{GROUP}/release"
 REVISION = f"{GROUP}/revision"
+PULL_LOGIN = f"{GROUP}/pull-login"
 
 
 def is_ours(labels: Mapping[str, str] | None) -> bool:

@@ -11,6 +11,7 @@ _SECRET = re.compile(rf"({IDENTITY_PREFIX}.+)-([1-9][0-9]{{0,9}})")
 BOOTSTRAP = "legation.bootstrap"
 _WRAPPER_SUFFIX = ".wrapper"
 USERDATA = "legation-userdata"
+JOINED = "legation.joined-target"
 
 
 def digest(*parts: str, length: int = 12) -> str:
@@ -64,6 +65,21 @@ def install(unique_name: str) -> str:
 def wrapper(unique_name: str) -> str:
     """The HelmRelease that installs a Release's wrapper chart."""
     return install(unique_name) + _WRAPPER_SUFFIX
+
+
+def source(release: str, *address: str) -> str:
+    """The OCIRepository from which a HelmRelease takes the chart at this address."""
+    return f"{release}.{digest(*address, length=8)}"
+
+
+def bootstrap_source(chart: str) -> str:
+    """The OCIRepository that follows a bootstrap chart."""
+    return f"legation.{chart}"
+
+
+def pull_trial(login_id: str) -> str:
+    """The Secret in which a new pull login is tried on a target."""
+    return f"legation.pull-{login_id}"
 
 
 def values_secret(release: str) -> str:

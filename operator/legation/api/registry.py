@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from legation.api.base import READY, Column, LocalRef, Model, Name, Reconciled, rules
+from legation.api.base import READY, Column, LocalRef, Model, Name, Reconciled, Status, rules
 
 _LABEL = "[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?"
 HOST = rf"({_LABEL}(\.{_LABEL})*|\[[0-9a-fA-F:.]+\])(:[0-9]{{1,5}})?"
@@ -15,6 +15,8 @@ Hostname = Annotated[str, Field(max_length=253, pattern=rf"^{HOST}$")]
 Prefix = Annotated[str, Field(max_length=64, pattern=rf"^{PATH}$")]
 Provider = Literal["aws", "azure", "gcp"]
 
+MAX_PENDING = 100
+
 
 class RegistrySpec(Model):
     model_config = ConfigDict(
@@ -23,6 +25,15 @@ class RegistrySpec(Model):
             (
                 "!has(self.hubProvider) || !(self.?plainHTTP.orValue(false) || has(self.caSecretRef))",
                 "hubProvider sends a cloud's token, so it takes neither plainHTTP nor caSecretRef",
+            ),
+            (
+                "!has(self.targetPullSecretRef) || has(self.targetPullSecretName)",
+                "targetPullSecretRef needs targetPullSecretName, the Secret on each cluster that it goes into",
+            ),
+            (
+                "!has(self.targetPullSecretRef) || !has(self.solarSecretRef)"
+                " || self.targetPullSecretRef.name != self.solarSecretRef.name",
+                "targetPullSecretRef must not be solarSecretRef, or every cluster could push",
             ),
         )
     )
@@ -44,7 +55,11 @@ class RegistrySpec(Model):
     target_provider: Literal["generic", "aws", "azure", "gcp"] | None = None
     """The cloud whose workload identity Flux pulls with on each target cluster: its OCIRepositories' `provider`."""
     target_pull_secret_name: Name | None = None
-    """The pull Secret on each target cluster, beside the bootstrap. The hub never reads it."""
+    """The pull Secret on each target cluster, beside the bootstrap, of type `kubernetes.io/dockerconfigjson`. The hub
+    never reads it. Flux prefers it to `targetProvider`."""
+    target_pull_secret_ref: LocalRef | None = None
+    """A Secret on the hub with a login, in the form of `solarSecretRef` and up to 16 KiB, to put in that pull Secret.
+    Each cluster takes it up only after it has pulled with it."""
     target_ca_secret_name: Annotated[Name | None, Field(alias="targetCASecretName")] = None
     """The Secret with `ca.crt` on each target cluster, beside the bootstrap. The hub never reads it."""
 
@@ -60,6 +75,27 @@ class RegistrySpec(Model):
         return f"oci://{self.hostname}/{self.path(repository)}"
 
 
+class PendingTarget(Model):
+    target: str
+    """The Target, as namespace/name."""
+    message: str
+    """What is missing."""
+
+
+class PullSecretStatus(Model):
+    id: str
+    """Changes with the login in `spec.targetPullSecretRef`."""
+    pending_count: int = 0
+    """How many Targets have not pulled with it. Keep the old login valid until this is 0."""
+    pending: Annotated[tuple[PendingTarget, ...], Field(max_length=MAX_PENDING)] = ()
+    """The first 100 of them."""
+
+
+class RegistryStatus(Status):
+    pull_secret: PullSecretStatus | None = None
+    """How far the clusters are with the login in `spec.targetPullSecretRef`."""
+
+
 class Registry(Reconciled):
     """An OCI registry that the hub pushes charts to and that targets pull them from."""
 
@@ -69,3 +105,5 @@ class Registry(Reconciled):
 
     spec: RegistrySpec
     """Where the registry is and how to log in."""
+    status: RegistryStatus = RegistryStatus()
+    """What the operator last saw."""

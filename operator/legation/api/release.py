@@ -5,7 +5,21 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from legation.api import keys
-from legation.api.base import READY, Column, Json, Key, LocalRef, Model, Name, Namespace, Object, Reconciled, Ref, rules
+from legation.api.base import (
+    READY,
+    Column,
+    Duration,
+    Json,
+    Key,
+    LocalRef,
+    Model,
+    Name,
+    Namespace,
+    Object,
+    Reconciled,
+    Ref,
+    rules,
+)
 from legation.api.bounds import keys_within
 from legation.api.registry import HOST, PATH
 
@@ -66,6 +80,26 @@ class ComponentVersion(Object):
     """Where the chart is."""
 
 
+class HelmOptions(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "!has(self.timeout)"
+                " || (duration(self.timeout) >= duration('1s') && duration(self.timeout) <= duration('1h'))",
+                "timeout must be from 1s to 1h",
+            )
+        )
+    )
+
+    take_ownership: bool = False
+    """Adopt objects, or a Helm release named like the uniqueName, that already exist. Otherwise they are refused."""
+    wait: bool = False
+    """Have Helm itself wait until everything is ready, before its post-install hooks. That holds one of Flux's workers
+    for up to `timeout`. Either way, the agent reports the Release ready only when its workloads are."""
+    timeout: Duration | None = None
+    """How long each hook, and `wait`, may take before the attempt fails and is retried: 1s to 1h. Defaults to 5m."""
+
+
 class ReleaseSpec(Model):
     component_version_ref: Ref
     """The chart to install."""
@@ -77,6 +111,8 @@ class ReleaseSpec(Model):
     """The higher wins a uniqueName. An annotated Release beats an unannotated one whatever their priorities."""
     values: Json | None = None
     """Helm values, up to 256 KiB as JSON. They reach the chart as they are, and are never templated."""
+    helm: HelmOptions = HelmOptions()
+    """How Flux installs it."""
 
 
 class Release(Reconciled):

@@ -23,11 +23,20 @@ class ReleaseState(Model):
     revision: Annotated[str, Field(max_length=128)] = ""
     """The version of the wrapper chart on the cluster, or of the other HelmRelease's chart."""
     ready: bool = False
-    """Whether Flux has finished installing that revision."""
+    """Whether Flux has installed that revision and, for a Release, its workloads and volume claims are ready."""
     reason: Annotated[str, Field(max_length=128)] = ""
-    """Flux's reason."""
+    """Flux's reason, or `WorkloadNotReady`."""
     message: Annotated[str, Field(max_length=MAX_MESSAGE)] = ""
-    """Flux's message, while the release is not ready."""
+    """Flux's message, or which workloads are not ready. Empty while the release is ready."""
+
+
+class PullSecretState(Model):
+    id: Annotated[str, Field(max_length=64)]
+    """The login that the bootstrap chart offers, as in the Registry's `status.pullSecret.id`."""
+    in_use: bool = False
+    """Whether the cluster's pull Secret holds it."""
+    message: Annotated[str, Field(max_length=MAX_MESSAGE)] = ""
+    """Why it does not."""
 
 
 class Capacity(Model):
@@ -52,6 +61,8 @@ class TargetReportSpec(Model):
     """A digest of the hub's address and CA in the kubeconfig that wrote this report."""
     releases: Annotated[tuple[ReleaseState, ...], Field(max_length=MAX_RELEASES)] | None = None
     """The state of the cluster's Flux HelmReleases."""
+    pull_secret: PullSecretState | None = None
+    """How far the cluster is with the login that its Registry delivers."""
     capacity: Capacity | None = None
     """The cluster's size."""
     workloads: Annotated[

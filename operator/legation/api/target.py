@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from legation.api import conditions
+from legation.api import conditions, names
 from legation.api.agent import WithAgent
 from legation.api.base import (
     LABEL,
@@ -111,6 +111,12 @@ class TargetSpec(Model):
     credential_recipient: Annotated[str, Field(max_length=64, pattern="^[0-9a-f]{64}$")] | None = None
     """An X25519 public key in hex, from `legation target join --sealed`. Charts then carry the credential sealed to it.
     Setting, changing or removing it rotates the token, and needs `get` on the Target's credential Secret."""
+    flux_service_account: Name | None = None
+    """The ServiceAccount, beside the bootstrap, as which Flux installs everything. Flux with multi-tenancy on needs
+    one. `legation target join` prints it, so apply that again after a change."""
+    former_name: Name | None = None
+    """The name of the Target that this cluster was first joined as. The charts keep the names that they had then, so
+    nothing is uninstalled. After a change, the cluster gets no more charts until it is joined again."""
     userdata: Json | None = None
     """Facts about the cluster, up to 64 KiB as JSON. They arrive there in the ConfigMap `legation-userdata`."""
     access: Access | None = None
@@ -138,7 +144,7 @@ class AgentCredential(Model):
 
 class RenderedRelease(Model):
     name: str
-    """The Release's uniqueName, Namespace, under which the agent reports it."""
+    """The Release's uniqueName, under which the agent reports it."""
     release: str
     """The Release, as namespace/name."""
     repository: str
@@ -196,3 +202,21 @@ class Target(WithAgent):
     def registry_key(self) -> Key | None:
         ref = self.spec.render_registry_ref
         return ref.key(self.metadata.namespace) if ref else None
+
+    @property
+    def bootstrap_repository(self) -> str:
+        """Each name of the chart has a repository of its own, so a joined cluster never finds its chart renamed."""
+        own = names.bootstrap_repository(*self.key)
+        return own if self._named_for == self.key else f"{own}_{names.digest(self._named_for[1], length=8)}"
+
+    @property
+    def bootstrap_chart(self) -> str:
+        """Flux uninstalls a release whose chart changes its name, so these two must never give another."""
+        return names.bootstrap_repository(*self._named_for).rpartition("/")[2]
+
+    def wrapper_chart(self, unique_name: str) -> str:
+        return names.wrapper_repository(*self._named_for, unique_name).rpartition("/")[2]
+
+    @property
+    def _named_for(self) -> Key:
+        return self.metadata.namespace, self.spec.former_name or self.metadata.name

@@ -11,7 +11,7 @@ import orjson
 
 from legation.api import keys, kubeconfig, names, times
 from legation.api.base import Json, Key
-from legation.api.report import TargetReport
+from legation.api.report import PullSecretState, TargetReport
 from legation.api.target import Target
 from legation.kube import secrets
 from legation.kube.resources import key_of, shared
@@ -171,6 +171,7 @@ class Report(Child):
     heartbeat: timedelta = timedelta(seconds=_DEFAULT_HEARTBEAT)
     releases: tuple[tuple[str, str, str | None], ...] = ()
     """For each Release of ours: its uniqueName, its revision, and None if it is ready or else what is wrong."""
+    pull_secret: PullSecretState | None = None
 
     @classmethod
     def read(cls, body: Json) -> Self:
@@ -178,6 +179,7 @@ class Report(Child):
         return cls.parse(
             body,
             credential_id=spec.credential_id,
+            pull_secret=shared(spec.pull_secret),
             hub_digest=shared(spec.hub_digest or ""),
             # A report dated in the future must not keep a dead agent connected.
             heard_at=min(spec.last_report_time, times.now()) if spec.last_report_time else None,

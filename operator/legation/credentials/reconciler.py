@@ -8,6 +8,7 @@ from prometheus_client import Counter
 
 from legation.api import conditions, times
 from legation.api.base import Condition, Key
+from legation.api.report import PullSecretState
 from legation.api.target import AgentCredential, Target
 from legation.credentials import plan, status
 from legation.credentials.children import Report
@@ -80,6 +81,10 @@ class CredentialReconciler:
             return NoCredential.PENDING
         content = held.sealed if held.recipient else self._tokens.kubeconfig_of(target, held.token)
         return Credential(held.claims.id, content) if content else NoCredential.PENDING
+
+    def pull_secret_of(self, key: Key) -> PullSecretState | None:
+        report = self.identities.reports.get(key)
+        return report.pull_secret if report else None
 
     async def _follow_ca(self, hub: Hub) -> None:
         while True:

@@ -3,8 +3,14 @@
 from legation.api import keys, names
 from legation.api.base import Json
 from legation.api.registry import RegistrySpec
+from legation.api.release import Release
 from legation.kube.resources import HELM_RELEASES, OCI_REPOSITORIES
 from legation.oci.chart import CONTENT_TYPE
+
+NEWEST = {"semver": ">=0.0.0"}
+
+_RETRY = "1m"
+_RETRY_FOR_TOKEN = "20s"
 
 
 def source(name: str, registry: RegistrySpec, url: str, ref: Json, *, insecure: bool, interval: str = "10m") -> Json:
@@ -15,6 +21,9 @@ def source(name: str, registry: RegistrySpec, url: str, ref: Json, *, insecure: 
         "layerSelector": {"mediaType": CONTENT_TYPE, "operation": "copy"},
     }
     extras: Json = {"insecure": True} if insecure else {}
+    # A cloud's provider fails on a host that is not that cloud's, and a Release's chart may be anywhere.
+    if registry.target_provider and url.lower().startswith(f"oci://{registry.hostname.lower()}/"):
+        extras["provider"] = registry.target_provider
     if registry.target_pull_secret_name:
         extras["secretRef"] = {"name": registry.target_pull_secret_name}
     if registry.target_ca_secret_name:
@@ -22,32 +31,64 @@ def source(name: str, registry: RegistrySpec, url: str, ref: Json, *, insecure: 
     return OCI_REPOSITORIES.typed({"metadata": {"name": name}, "spec": spec | extras})
 
 
-def helm_release(name: str, *, wait: bool, release: tuple[str, str] | None = None) -> Json:
-    """`release` is the uniqueName and revision that the agent reports. Failures are retried without end.
+def pinned_source(release: str, registry: RegistrySpec, url: str, ref: Json, *, insecure: bool) -> Json:
+    """A source for one chart, named after it.
 
-    A chart that only holds more HelmReleases must not `wait`: one failing Release would roll back all the others.
+    Changing a source in place does not wake its HelmRelease until the new chart is pulled. So a missing chart would
+    leave the old one Ready, and new values could be installed with it.
     """
-    metadata: Json = {"name": name}
-    if release:
-        metadata["annotations"] = {keys.RELEASE: release[0], keys.REVISION: release[1]}
-    action = {"remediation": {"retries": -1}} | ({} if wait else {"disableWait": True})
+    return source(names.source(release, url, *ref.values()), registry, url, ref, insecure=insecure)
+
+
+def own_release(name: str, source: Json, account: str | None) -> Json:
+    """Installs the bootstrap or a wrapper, which hold only Flux objects and what they read.
+
+    A Secret may pass from one wrapper to another. The new one takes it over, and drift correction puts it back if the
+    old one removes it afterwards.
+    """
+    body = _helm_release(name, source, account, wait=False, retry=_RETRY_FOR_TOKEN)
+    body["spec"]["driftDetection"] = {"mode": "enabled"}
+    return body
+
+
+def application(name: str, source: Json, account: str | None, release: Release) -> Json:
+    """Installs a Release's own chart."""
+    helm = release.spec.helm
+    retry = _RETRY_FOR_TOKEN if release.wants_credential else _RETRY
+    body = _helm_release(name, source, account, wait=helm.wait, retry=retry)
+    spec = body["spec"]
+    # CRDs are applied before Helm checks who owns what, so an install that may yet be refused replaces none.
+    spec["install"]["crds"] = "CreateReplace" if helm.take_ownership else "Create"
+    spec["upgrade"]["crds"] = "CreateReplace"
+    if not helm.take_ownership:
+        spec["install"]["disableTakeOwnership"] = spec["upgrade"]["disableTakeOwnership"] = True
+    if helm.timeout:
+        spec["timeout"] = helm.timeout
+    if release.spec.target_namespace:
+        spec["targetNamespace"] = release.spec.target_namespace
+        spec["install"]["createNamespace"] = True
+    return body
+
+
+def reported_as(unique_name: str, revision: str) -> dict[str, str]:
+    """The annotations by which the agent knows a Release's two HelmReleases."""
+    return {keys.RELEASE: unique_name, keys.REVISION: revision}
+
+
+def _helm_release(name: str, source: Json, account: str | None, *, wait: bool, retry: str) -> Json:
+    """A failure is retried in place, without end. Flux's remediation would uninstall, and delete volume claims.
+
+    Waiting holds one of helm-controller's few workers, which a new token needs too.
+    """
+    waiting = {} if wait else {"disableWait": True}
+    action = {"strategy": {"name": "RetryOnFailure", "retryInterval": retry}, **waiting}
     spec = {
         "interval": "10m",
         "releaseName": name,
-        "chartRef": {"kind": OCI_REPOSITORIES.kind, "name": name},
+        "chartRef": {"kind": OCI_REPOSITORIES.kind, "name": source["metadata"]["name"]},
         "install": {**action},
         "upgrade": {**action},
+        **({} if wait else {"uninstall": waiting}),
+        **({"serviceAccountName": account} if account else {}),
     }
-    # A Release that changes its uniqueName has two wrappers for a moment, and the old one may take the Secret along.
-    repair = {} if wait else {"driftDetection": {"mode": "enabled"}}
-    return HELM_RELEASES.typed({"metadata": metadata, "spec": spec | repair})
-
-
-def first_contact(registry: RegistrySpec, repository: str, *, namespace: str, interval: str) -> list[Json]:
-    """What a person applies to a target cluster once. From then on it follows the bootstrap chart."""
-    url, newest = registry.url(repository), {"semver": ">=0.0.0"}
-    objects = [
-        source(names.BOOTSTRAP, registry, url, newest, insecure=registry.plain_http, interval=interval),
-        helm_release(names.BOOTSTRAP, wait=False),
-    ]
-    return [{**body, "metadata": {**body["metadata"], "namespace": namespace}} for body in objects]
+    return HELM_RELEASES.typed({"metadata": {"name": name}, "spec": spec})

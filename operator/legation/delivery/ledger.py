@@ -9,6 +9,7 @@ from datetime import datetime
 from legation.api import keys, names
 from legation.api.base import Json, Key, Model
 from legation.api.registry import RegistrySpec
+from legation.delivery.pull_trial import SealedLogin
 from legation.delivery.selection import Installed
 from legation.fleet.view import Fleet
 from legation.kube.resources import CONFIG_MAPS
@@ -32,6 +33,7 @@ class Record(Model):
     """By each Release's namespace/name."""
     floor: str = "0.0.0"
     """The highest version among the charts that were removed."""
+    sealed_login: SealedLogin | None = None
     abandoned_at: datetime | None = None
     """When the Target went or gave up its Registry."""
 

@@ -9,6 +9,7 @@ from legation.api.base import Json
 from legation.api.registry import RegistrySpec
 from legation.api.target import Delivery, RenderedRelease, Target
 from legation.delivery import render
+from legation.delivery.pull_trial import PullLogin, SealedLogin
 from legation.delivery.selection import Selection, secret_name
 from legation.errors import Blocked
 from legation.fleet.handoff import Credential, NoCredential
@@ -32,7 +33,7 @@ class Published:
 def repositories_of(target: Target, selection: Selection) -> list[str]:
     """The bootstrap's first, then each wrapper's."""
     wrappers = (names.wrapper_repository(*target.key, unique_name) for unique_name in selection.chosen)
-    return [names.bootstrap_repository(*target.key), *wrappers]
+    return [target.bootstrap_repository, *wrappers]
 
 
 async def publish(
@@ -42,6 +43,7 @@ async def publish(
     selection: Selection,
     credential: Credential | NoCredential,
     spire: Json | Blocked,
+    offer: PullLogin | SealedLogin | None,
     floor: Version,
 ) -> Published:
     """Wrappers go first and the bootstrap last, so Flux is never pointed at a chart that is not there."""
@@ -50,13 +52,13 @@ async def publish(
     fresh = max([floor, *(version for known in found.values() for version in known)]).next()
     kept: dict[str, Version] = {}
 
-    async def settle(path: str, make: Callable[[str, str], Chart], at_least: Version) -> None:
+    async def settle(path: str, make: Callable[[str], Chart], at_least: Version) -> None:
         if found[path] and (newest := found[path][-1]) >= at_least:
             there = await client.digest(registry.path(path), str(newest))
-            if there == make(path, str(newest)).digest:
+            if there == make(str(newest)).digest:
                 kept[path] = newest
                 return
-        await client.push(registry.path(path), make(path, str(fresh)))
+        await client.push(registry.path(path), make(str(fresh)))
         kept[path] = fresh
 
     releases, problems = [], []
@@ -73,10 +75,12 @@ async def publish(
         if not isinstance(chart, Blocked) and given is not NoCredential.PENDING:
             make = partial(
                 render.wrapper,
+                target.wrapper_chart(unique_name),
                 unique_name=unique_name,
                 release=release,
                 chart=chart,
                 registry=registry,
+                account=target.spec.flux_service_account,
                 credential=given if isinstance(given, Credential) else None,
                 secret_name=secret_name(release, selection.chosen),
                 spire=spire if release.wants_spire and not isinstance(spire, Blocked) else None,
@@ -93,7 +97,11 @@ async def publish(
                 name=unique_name, release=candidate.label, repository=registry.url(path), revision=str(kept[path])
             )
         )
-    await settle(bootstrap, partial(render.bootstrap, target=target, registry=registry, releases=releases), floor)
+    agents = {
+        name: c.release.spec.target_namespace for name, c in selection.chosen.items() if c.release.wants_credential
+    }
+    whole = partial(render.bootstrap, target=target, registry=registry, releases=releases, offer=offer, agents=agents)
+    await settle(bootstrap, whole, floor)
     return Published(
         Delivery(repository=registry.url(bootstrap), version=str(kept[bootstrap]), releases=tuple(releases)),
         carriers,

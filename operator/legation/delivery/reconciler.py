@@ -8,9 +8,10 @@ from prometheus_client import Counter
 from legation.api import conditions, names, times
 from legation.api.base import Condition, Key
 from legation.api.target import Target
-from legation.delivery import publishing
+from legation.delivery import publishing, pull_trial
 from legation.delivery.graph import Graph
 from legation.delivery.ledger import Ledger, Place, Record
+from legation.delivery.pull_secrets import PullSecrets
 from legation.delivery.registries import Registries
 from legation.delivery.selection import Selection
 from legation.delivery.sweep import Sweeper
@@ -54,7 +55,8 @@ class DeliveryReconciler:
         self._attestation = attestation
         self._outcomes: dict[Key, tuple[_Basis, Rendered]] = {}
         self.ledger = Ledger(fleet)
-        self.registries = Registries(fleet, self.registry_changed)
+        self._pull_secrets = PullSecrets(fleet, lambda key: self.credentials.pull_secret_of(key), self.registry_changed)
+        self.registries = Registries(fleet, self._pull_secrets, self.registry_changed)
         self._sweeper = Sweeper(fleet, self.registries, self.ledger)
         self.queue = WorkQueue(
             "delivery",
@@ -121,13 +123,16 @@ class DeliveryReconciler:
             return times.now() + _SWEEP_RETRY
         repositories = tuple(publishing.repositories_of(target, selection))
         place = Place(registry=registry_key, spec=registry.spec, repositories=repositories)
-        record = _intending(record, place, selection)
+        login = None if credential is NoCredential.WITHHELD else await self._pull_secrets.login_for(registry)
+        sealed = pull_trial.sealed_for(target, login, record.sealed_login)
+        offer = sealed if target.spec.credential_recipient else login
+        record = _intending(record, place, selection).model_copy(update={"sealed_login": sealed})
         await self.ledger.write(record)
 
         shown = [target.status.delivery.version] if target.status.delivery else []
         floor = max(versions.among([record.floor, *shown]))
         spire = self._attestation.values_for(target)
-        published = await publishing.publish(client, registry.spec, target, selection, credential, spire, floor)
+        published = await publishing.publish(client, registry.spec, target, selection, credential, spire, offer, floor)
         if published.pushed:
             _PUSHES.inc()
             self._fleet.event(

@@ -11,6 +11,7 @@ from legation import pki
 from legation.api import conditions, times
 from legation.api.base import Key
 from legation.api.registry import Registry, RegistrySpec
+from legation.delivery.pull_secrets import PullSecrets
 from legation.errors import Blocked
 from legation.fleet.cloud_logins import CloudLogins
 from legation.fleet.view import Fleet, edited
@@ -22,13 +23,16 @@ from legation.oci.client import RegistryClient
 # Users' Secrets are not watched: the operator would have to cache every Secret in the cluster.
 _REREAD_SECONDS = 5
 _RECHECK = timedelta(minutes=1)
+_RECHECK_PULL_SECRET = timedelta(seconds=10)
 _LINGER_SECONDS = 60
 
 
 class Registries:
     cloud_logins: CloudLogins
 
-    def __init__(self, fleet: Fleet, recovered: Callable[[Key], None]) -> None:
+    def __init__(self, fleet: Fleet, pull_secrets: PullSecrets, recovered: Callable[[Key], None]) -> None:
+        self._pull_secrets = pull_secrets
+        self._ping_due: dict[Key, datetime] = {}
         self._fleet = fleet
         self._recovered = recovered
         self._clients: dict[Key, RegistryClient] = {}
@@ -37,7 +41,7 @@ class Registries:
         self._locks: defaultdict[Key, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._closing: set[asyncio.Task[None]] = set()
         self.queue = WorkQueue("registries", self._reconcile, fleet.registries.keys, lane_workers=4, max_backoff=10)
-        fleet.registries.listen(lambda key, old, new: self.queue.add(key) if edited(old, new) else None)
+        fleet.registries.listen(self._changed)
 
     async def client_for(self, registry: Registry) -> RegistryClient:
         key = registry.key
@@ -63,6 +67,12 @@ class Registries:
             await client.close()
         self._clients.clear()
         self._read.clear()
+        self._ping_due.clear()
+
+    def _changed(self, key: Key, old: Registry | None, new: Registry | None) -> None:
+        if edited(old, new):
+            self._ping_due.pop(key, None)
+            self.queue.add(key)
 
     def _use(self, key: Key, access: Access) -> None:
         old, self._accesses[key, access.host] = self._clients.get(key), access
@@ -106,18 +116,32 @@ class Registries:
     async def _reconcile(self, key: Key) -> datetime | None:
         if (registry := self._fleet.registries.get(key)) is None:
             return None
+        ready, failure = (
+            conditions.true(conditions.READY, "Reachable", "The registry answers and accepts the login."),
+            None,
+        )
         try:
-            await (await self.client_for(registry)).ping()
+            due = await self._ping(registry)
         except Blocked as error:
-            await self._fleet.report(
-                self._fleet.registries, registry, [conditions.false(conditions.READY, error.reason, str(error))]
-            )
-            raise
-        if (ready := registry.status.condition(conditions.READY)) and not ready.holds:
+            ready, failure = conditions.false(conditions.READY, error.reason, str(error)), error
+        if ready.holds and (before := registry.status.condition(conditions.READY)) and not before.holds:
             self._recovered(key)
-        reachable = conditions.true(conditions.READY, "Reachable", "The registry answers and accepts the login.")
-        await self._fleet.report(self._fleet.registries, registry, [reachable])
-        return times.now() + _RECHECK
+        delivered, progress = await self._pull_secrets.progress(registry)
+        fresh = [ready, delivered] if delivered else [ready]
+        await self._fleet.report(self._fleet.registries, registry, fresh, pull_secret=progress)
+        if failure:
+            raise failure
+        return min(due, times.now() + _RECHECK_PULL_SECRET) if delivered else due
+
+    async def _ping(self, registry: Registry) -> datetime:
+        """Returns when the next one is due. Following a pull Secret takes more passes than the registry should see."""
+        due = self._ping_due.get(registry.key)
+        if due is None or times.now() >= due:
+            await (await self.client_for(registry)).ping()
+            due = times.now() + _RECHECK
+            if not edited(registry, self._fleet.registries.get(registry.key)):
+                self._ping_due[registry.key] = due
+        return due
 
 
 async def _close_later(client: RegistryClient) -> None:

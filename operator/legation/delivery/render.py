@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib import resources
 
 from legation.api import keys, names
 from legation.api.base import Json
 from legation.api.registry import RegistrySpec
 from legation.api.release import Artifact, Release
 from legation.api.target import RenderedRelease, Target
-from legation.delivery import flux
+from legation.delivery import flux, joining, pull_trial
+from legation.delivery.pull_trial import PullLogin, SealedLogin
 from legation.fleet.handoff import Credential
 from legation.kube import secrets
 from legation.kube.resources import CONFIG_MAPS, SECRETS
@@ -18,10 +20,12 @@ from legation.oci.chart import Chart, pack
 # Valid in JSON but not inside a YAML string, and `<`, since Helm erases the text `<no value>` from what it renders.
 _UNSAFE = re.compile("[<\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _CONFIG_KEY = re.compile(r"[a-zA-Z0-9_][-._a-zA-Z0-9]{0,252}")
+_WRAPPER_TEMPLATE = resources.files("legation.delivery").joinpath("wrapper.tpl").read_bytes()
+_BOOTSTRAP_TEMPLATE = b'{{- range $path, $_ := .Files.Glob "objects/*" }}\n---\n{{ $.Files.Get $path }}\n{{- end }}\n'
 
 
 def wrapper(
-    repository: str,
+    chart_name: str,
     version: str,
     *,
     unique_name: str,
@@ -31,16 +35,16 @@ def wrapper(
     credential: Credential | None,
     secret_name: str,
     spire: Json | None = None,
+    account: str | None = None,
 ) -> Chart:
     name = names.install(unique_name)
     url = "oci://" + chart.repository.removeprefix("oci://")
     ref = {"tag": chart.tag.replace("+", "_")} | ({"digest": chart.digest} if chart.digest else {})
-    install = flux.helm_release(name, wait=True, release=(unique_name, version))
-    objects = [flux.source(name, registry, url, ref, insecure=chart.insecure), install]
+    source = flux.pinned_source(name, registry, url, ref, insecure=chart.insecure)
+    install = flux.application(name, source, account, release)
+    install["metadata"]["annotations"] = flux.reported_as(unique_name, version)
+    objects = [source, install]  # the template expects the HelmRelease second
     spec = install["spec"]
-    if release.spec.target_namespace:
-        spec["targetNamespace"] = release.spec.target_namespace
-        spec["install"]["createNamespace"] = True
     if release.spec.values:
         spec["values"] = release.spec.values
     if spire is not None:
@@ -53,19 +57,32 @@ def wrapper(
         spec["valuesFrom"] = [{"kind": "Secret", "name": secret_name, "valuesKey": "values.yaml"}]
         # Flux does not act on a changed Secret until its interval is up, but it does act on a changed spec.
         spec["commonMetadata"] = {"annotations": {keys.REVISION: version}}
-    return _chart(repository, version, objects)
+    return _chart(chart_name, version, objects, _WRAPPER_TEMPLATE)
 
 
 def bootstrap(
-    repository: str, version: str, *, target: Target, registry: RegistrySpec, releases: Sequence[RenderedRelease]
+    version: str,
+    *,
+    target: Target,
+    registry: RegistrySpec,
+    releases: Sequence[RenderedRelease],
+    offer: PullLogin | SealedLogin | None,
+    agents: Mapping[str, str | None],
 ) -> Chart:
-    objects = [_userdata(target)]
+    """`agents` has the targetNamespace of each annotated Release, by uniqueName. Only they take up the `offer`."""
+    objects = [_userdata(target), joining.chart_name_guard(target)]
     for release in releases:
-        name = names.wrapper(release.name)
-        ref = {"tag": release.revision}
-        objects.append(flux.source(name, registry, release.repository, ref, insecure=registry.plain_http))
-        objects.append(flux.helm_release(name, wait=False, release=(release.name, release.revision)))
-    return _chart(repository, version, objects)
+        name, ref = names.wrapper(release.name), {"tag": release.revision}
+        source = flux.pinned_source(name, registry, release.repository, ref, insecure=registry.plain_http)
+        install = flux.own_release(name, source, target.spec.flux_service_account)
+        offered = {keys.PULL_LOGIN: offer.id} if offer and release.name in agents else {}
+        install["metadata"]["annotations"] = flux.reported_as(release.name, release.revision) | offered
+        objects += [source, install]
+    if offer and (carriers := [release for release in releases if release.name in agents]):
+        urls = [registry.url(target.bootstrap_repository), *(release.repository for release in carriers)]
+        accounts = {names.install(release.name): agents[release.name] for release in carriers}
+        objects += pull_trial.objects(offer, target, registry, urls=urls, agents=accounts)
+    return _chart(target.bootstrap_chart, version, objects, _BOOTSTRAP_TEMPLATE)
 
 
 def _userdata(target: Target) -> Json:
@@ -76,12 +93,10 @@ def _userdata(target: Target) -> Json:
     return CONFIG_MAPS.typed({"metadata": {"name": names.USERDATA}, "data": data})
 
 
-def _chart(repository: str, version: str, objects: Sequence[Json]) -> Chart:
-    """Each object is a data file that a template merely includes, so Helm never evaluates a user's text."""
+def _chart(name: str, version: str, objects: Sequence[Json], template: bytes) -> Chart:
+    """Each object is a data file that the template merely includes, so Helm never evaluates a user's text."""
     files = {f"objects/{number}.json": _text(body) for number, body in enumerate(objects)}
-    template = "".join(f'---\n{{{{ .Files.Get "{path}" }}}}\n' for path in files)
-    metadata = {"apiVersion": "v2", "name": repository.rpartition("/")[2], "version": version}
-    return pack(metadata, {**files, "templates/objects.yaml": template.encode()})
+    return pack({"apiVersion": "v2", "name": name, "version": version}, {**files, "templates/objects.yaml": template})
 
 
 def _text(body: Json) -> bytes:

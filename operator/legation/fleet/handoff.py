@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Protocol
 
 from legation.api.base import Condition, Key
+from legation.api.report import PullSecretState
 from legation.api.target import Delivery, Target
 
 
@@ -34,6 +35,9 @@ class Rendered:
 class Credentials(Protocol):
     def credential_for(self, target: Target) -> Credential | NoCredential:
         """The newest credential, checked to be this very Target's own."""
+
+    def pull_secret_of(self, key: Key) -> PullSecretState | None:
+        """What the Target's agent last reported of the login that its Registry delivers."""
 
     def wake(self, key: Key) -> None:
         """A delivery pass for this Target has a new outcome."""

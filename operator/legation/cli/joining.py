@@ -1,0 +1,124 @@
+"""The parts of `legation target join`: what it tells the reader, and the key that `--sealed` makes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from legation.api import names
+from legation.api.base import Json, Key
+from legation.api.kubeconfig import RECIPIENT_KEY, RECIPIENT_SECRET, RECIPIENT_TARGET
+from legation.api.registry import RegistrySpec
+from legation.api.release import Release
+from legation.api.target import Target
+from legation.cli.common import fetch
+from legation.errors import Failure
+from legation.fleet.view import resource_of
+from legation.kube import resources, secrets
+from legation.kube.client import ApiError, Client
+from legation.protocol import pull_login, sealing
+
+_ATTEMPTS = 5
+_USUAL_NAMESPACE = "legation-agent"
+
+
+@dataclass(frozen=True)
+class NewKey:
+    private: str = field(repr=False)
+    secret: Key
+    because: str
+    """Why it goes into that namespace."""
+
+    def objects(self, target: Target, flux_namespace: str) -> list[Json]:
+        namespace, name = self.secret
+        data = secrets.encode({RECIPIENT_KEY: self.private.encode(), RECIPIENT_TARGET: "/".join(target.key).encode()})
+        secret = {"metadata": {"name": name, "namespace": namespace}, "type": "Opaque", "data": data}
+        home = [] if namespace == flux_namespace else [resources.NAMESPACES.typed({"metadata": {"name": namespace}})]
+        return [*home, resources.SECRETS.typed(secret)]
+
+
+def instructions(target: Target, registry: RegistrySpec, namespace: str, key: NewKey | None) -> Iterator[str]:
+    yield f"Apply this to the cluster of Target {'/'.join(target.key)}. It needs Flux 2.7 or later."
+    if pull := registry.target_pull_secret_name:
+        yield f"It needs the Secret {pull} in {namespace} there, with a pull login for {registry.hostname}."
+        yield f"Its type must be {pull_login.SECRET_TYPE}, as `kubectl create secret docker-registry` makes it."
+        yield "Flux ignores one of type Opaque, and pulls anonymously."
+    if ca := registry.target_ca_secret_name:
+        yield f"It needs the Secret {ca} in {namespace} there, with the CA of {registry.hostname} in ca.crt."
+    if key:
+        yield f"The Secret {key.secret[1]} is the only copy of a private key. Keep it out of Git."
+    elif target.spec.credential_recipient:
+        yield f"The token is sealed, so the agent's namespace needs its Secret {RECIPIENT_SECRET}."
+        yield "If that is lost, make another with --sealed --replace-key."
+    elif not pull and not ca:
+        yield "It needs no Secret: the Registry names none."
+    if account := target.spec.flux_service_account:
+        yield f"Flux installs everything as the ServiceAccount {account}, which this makes a cluster-admin."
+    yield f"If the ConfigMap {names.JOINED} is refused as immutable, the cluster is joined under another name,"
+    yield "and nothing is uninstalled. Set this Target's spec.formerName to that name, and join again."
+
+
+async def annotated_releases(client: Client, target: Target) -> Sequence[Release]:
+    """Those delivered to the Target or, before any is, those of its namespace. Only what the user may read counts."""
+    kind, delivery = resource_of(Release), target.status.delivery
+    found: list[Release] = []
+    for entry in delivery.releases if delivery else ():
+        namespace, _, name = entry.release.partition("/")
+        with _unless_forbidden():
+            if body := await client.get(kind, (namespace, name)):
+                found.append(Release.model_validate(body))
+    if not found:
+        with _unless_forbidden():
+            found += map(Release.model_validate, await client.list(kind, target.key[0]))
+    return [release for release in found if release.wants_credential]
+
+
+def new_key(agents: Sequence[Release], *, flux_namespace: str, asked: str | None) -> NewKey:
+    """A key for the namespace in which the agent will look for it."""
+    homes = {release.spec.target_namespace or flux_namespace: release for release in agents}
+    listed = ", ".join(f"{'/'.join(release.key)} into {namespace}" for namespace, release in sorted(homes.items()))
+    if not homes:
+        because = "as asked" if asked else "since no annotated Release was found. Move it if the agent runs elsewhere"
+        return NewKey(sealing.new_key(), (asked or _USUAL_NAMESPACE, RECIPIENT_SECRET), because)
+    if asked is None and len(homes) > 1:
+        raise Failure(f"several annotated Releases are installed ({listed}); name the agent's with --agent-namespace")
+    namespace = asked or next(iter(homes))
+    if (release := homes.get(namespace)) is None:
+        raise Failure(
+            f"--agent-namespace is {asked}, where no agent would find the key: Flux installs Release {listed}. "
+            "Leave the flag out, or change the Release's targetNamespace first"
+        )
+    name = (release.spec.values or {}).get("recipientSecret")
+    secret = namespace, name if isinstance(name, str) and name else RECIPIENT_SECRET
+    return NewKey(sealing.new_key(), secret, f"where Release {'/'.join(release.key)} is installed")
+
+
+async def set_recipient(client: Client, target: Target, recipient: str, *, replace: bool) -> None:
+    """Only on the version that was read, so that of two people who join at once, one is told."""
+    for attempt in range(1, _ATTEMPTS + 1):
+        if target.spec.credential_recipient and not replace:
+            raise Failure(
+                f"Target {target.key[1]} is already sealed to a key. Leave out --sealed to print the Flux objects "
+                "alone, or add --replace-key to make a new key and rotate the token"
+            )
+        read = {"resourceVersion": target.metadata.resource_version}
+        try:
+            stored = await client.patch(
+                resource_of(Target), target.key, {"metadata": read, "spec": {"credentialRecipient": recipient}}
+            )
+        except ApiError as error:
+            if error.status != 409 or attempt == _ATTEMPTS:
+                raise
+            target = await fetch(client, Target, *target.key)
+        else:
+            if Target.model_validate(stored).spec.credential_recipient != recipient:
+                raise Failure("the hub's CRD does not know spec.credentialRecipient; upgrade Legation there")
+            return
+
+
+@contextmanager
+def _unless_forbidden() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 403:
+            raise

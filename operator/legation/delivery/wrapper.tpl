@@ -1,0 +1,71 @@
+{{- /*
+The template of every wrapper chart. It includes the files in objects/, after checking on the cluster that they take
+nothing from anybody else. Helm's own check goes by a release's name and namespace, so it passes for a second release
+that has the same ones.
+*/}}
+{{- $home := .Release.Namespace }}
+{{- $file := "objects/1.json" }}
+{{- $wanted := .Files.Get $file | fromJson }}
+{{- $name := $wanted.metadata.name }}
+{{- $namespace := $wanted.spec.targetNamespace | default $home }}
+{{- $adopts := not $wanted.spec.install.disableTakeOwnership }}
+{{- $handOver := "Suspend and then delete it, which leaves its application running, and set the Release's helm.takeOwnership" }}
+
+{{- /* What this chart holds may be taken over only from a wrapper. */}}
+{{- range $path, $_ := .Files.Glob "objects/*" }}
+  {{- $object := $.Files.Get $path | fromJson }}
+  {{- with lookup $object.apiVersion $object.kind $home $object.metadata.name }}
+    {{- if not (dig "metadata" "annotations" "meta.helm.sh/release-name" "" . | hasSuffix ".wrapper") }}
+      {{- $remedy := ternary $handOver "Delete it, or rename the Release" (eq .kind "HelmRelease") }}
+      {{- fail (printf "%s %s/%s exists and is not Legation's. %s" .kind $home .metadata.name $remedy) }}
+    {{- end }}
+    {{- if .metadata.deletionTimestamp }}
+      {{- fail (printf "%s %s/%s is still being deleted. It is made again once it has gone" .kind $home .metadata.name) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- /* Flux uninstalls a release whose storage namespace changes, so an installed one keeps its own. */}}
+{{- $own := lookup $wanted.apiVersion $wanted.kind $home $name }}
+{{- $ownStorage := ternary (dig "spec" "storageNamespace" $home $own) "" (not (empty $own)) }}
+{{- $stays := and $own (eq (dig "spec" "targetNamespace" $home $own) $namespace) }}
+{{- $storage := ternary $ownStorage $home (not (empty $stays)) }}
+
+{{- if not (and $stays (dig "status" "history" list $own)) }}
+  {{- range (lookup $wanted.apiVersion $wanted.kind "" "").items }}
+    {{- $isOwn := and (eq .metadata.namespace $home) (eq .metadata.name $name) }}
+    {{- $called := .spec.releaseName | default (list .spec.targetNamespace .metadata.name | compact | join "-") }}
+    {{- $sameObjects := eq (.spec.targetNamespace | default .metadata.namespace) $namespace }}
+    {{- $sameRecords := eq (.spec.storageNamespace | default .metadata.namespace) $home }}
+    {{- if and (not $isOwn) (not .spec.kubeConfig) (eq $called $name) (or $sameObjects $sameRecords) }}
+      {{- fail (printf "HelmRelease %s/%s manages a Helm release named %s. %s" .metadata.namespace .metadata.name $name $handOver) }}
+    {{- end }}
+  {{- end }}
+
+  {{- /* Helm keeps a Secret for each revision of a release. The target namespace comes last, and so it wins. */}}
+  {{- range $place := without (list $home $namespace | uniq) $ownStorage }}
+    {{- $last := dict "version" "0" "status" "uninstalled" }}
+    {{- range (lookup "v1" "Secret" $place "").items }}
+      {{- $labels := .metadata.labels | default dict }}
+      {{- if and (eq (get $labels "owner") "helm") (eq (get $labels "name") $name) }}
+        {{- if gt (get $labels "version" | int) (int $last.version) }}{{ $last = $labels }}{{ end }}
+      {{- end }}
+    {{- end }}
+    {{- if ne (get $last "status") "uninstalled" }}
+      {{- if not $adopts }}
+        {{- fail (printf "Helm release %s/%s exists and is not Legation's. Set the Release's helm.takeOwnership to upgrade it in place, or change its uniqueName" $place $name) }}
+      {{- end }}
+      {{- $storage = $place }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- range $path, $_ := .Files.Glob "objects/*" }}
+---
+{{- /* The spec is the last key. Extending the text, where parsing it would round numbers, leaves the values exact. */}}
+{{- if and (eq $path $file) (ne $storage $home) }}
+{{ $.Files.Get $path | trimSuffix "}}" }}, "storageNamespace": {{ toJson $storage }}{{ "}}" }}
+{{- else }}
+{{ $.Files.Get $path }}
+{{- end }}
+{{- end }}
