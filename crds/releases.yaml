@@ -90,6 +90,28 @@ spec:
                 type: object
                 description: Helm values, up to 256 KiB as JSON. They reach the chart as they are, and are never templated.
                 x-kubernetes-preserve-unknown-fields: true
+              helm:
+                properties:
+                  takeOwnership:
+                    description: Adopt objects, or a Helm release named like the uniqueName, that already exist. Otherwise
+                      they are refused.
+                    type: boolean
+                  wait:
+                    description: Have Helm itself wait until everything is ready, before its post-install hooks. That holds
+                      one of Flux's workers for up to `timeout`. Either way, the agent reports the Release ready only when
+                      its workloads are.
+                    type: boolean
+                  timeout:
+                    maxLength: 32
+                    pattern: ^([0-9]{1,10}(\.[0-9]{1,9})?(ms|s|m|h))+$
+                    type: string
+                    description: 'How long each hook, and `wait`, may take before the attempt fails and is retried: 1s to
+                      1h. Defaults to 5m.'
+                type: object
+                x-kubernetes-validations:
+                - message: timeout must be from 1s to 1h
+                  rule: '!has(self.timeout) || (duration(self.timeout) >= duration(''1s'') && duration(self.timeout) <= duration(''1h''))'
+                description: How Flux installs it.
             required:
             - componentVersionRef
             type: object

@@ -86,14 +86,15 @@ spec:
                       maxLength: 128
                       type: string
                     ready:
-                      description: Whether Flux has finished installing that revision.
+                      description: Whether Flux has installed that revision and, for a Release, its workloads and volume claims
+                        are ready.
                       type: boolean
                     reason:
-                      description: Flux's reason.
+                      description: Flux's reason, or `WorkloadNotReady`.
                       maxLength: 128
                       type: string
                     message:
-                      description: Flux's message, while the release is not ready.
+                      description: Flux's message, or which workloads are not ready. Empty while the release is ready.
                       maxLength: 512
                       type: string
                   required:
@@ -102,6 +103,23 @@ spec:
                 maxItems: 500
                 type: array
                 description: The state of the cluster's Flux HelmReleases.
+              pullSecret:
+                properties:
+                  id:
+                    description: The login that the bootstrap chart offers, as in the Registry's `status.pullSecret.id`.
+                    maxLength: 64
+                    type: string
+                  inUse:
+                    description: Whether the cluster's pull Secret holds it.
+                    type: boolean
+                  message:
+                    description: Why it does not.
+                    maxLength: 512
+                    type: string
+                required:
+                - id
+                type: object
+                description: How far the cluster is with the login that its Registry delivers.
               capacity:
                 properties:
                   nodeCount:

@@ -112,7 +112,20 @@ spec:
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
-                description: The pull Secret on each target cluster, beside the bootstrap. The hub never reads it.
+                description: The pull Secret on each target cluster, beside the bootstrap, of type `kubernetes.io/dockerconfigjson`.
+                  The hub never reads it. Flux prefers it to `targetProvider`.
+              targetPullSecretRef:
+                properties:
+                  name:
+                    description: The name of an object in the same namespace.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required: *id001
+                type: object
+                description: A Secret on the hub with a login, in the form of `solarSecretRef` and up to 16 KiB, to put in
+                  that pull Secret. Each cluster takes it up only after it has pulled with it.
               targetCASecretName:
                 maxLength: 253
                 minLength: 1
@@ -127,6 +140,10 @@ spec:
               rule: '!has(self.hubProvider) || !has(self.solarSecretRef)'
             - message: hubProvider sends a cloud's token, so it takes neither plainHTTP nor caSecretRef
               rule: '!has(self.hubProvider) || !(self.?plainHTTP.orValue(false) || has(self.caSecretRef))'
+            - message: targetPullSecretRef needs targetPullSecretName, the Secret on each cluster that it goes into
+              rule: '!has(self.targetPullSecretRef) || has(self.targetPullSecretName)'
+            - message: targetPullSecretRef must not be solarSecretRef, or every cluster could push
+              rule: '!has(self.targetPullSecretRef) || !has(self.solarSecretRef) || self.targetPullSecretRef.name != self.solarSecretRef.name'
             description: Where the registry is and how to log in.
           status:
             properties:
@@ -174,6 +191,34 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              pullSecret:
+                properties:
+                  id:
+                    description: Changes with the login in `spec.targetPullSecretRef`.
+                    type: string
+                  pendingCount:
+                    description: How many Targets have not pulled with it. Keep the old login valid until this is 0.
+                    type: integer
+                  pending:
+                    description: The first 100 of them.
+                    items:
+                      properties:
+                        target:
+                          description: The Target, as namespace/name.
+                          type: string
+                        message:
+                          description: What is missing.
+                          type: string
+                      required:
+                      - target
+                      - message
+                      type: object
+                    maxItems: 100
+                    type: array
+                required:
+                - id
+                type: object
+                description: How far the clusters are with the login in `spec.targetPullSecretRef`.
             type: object
             description: What the operator last saw.
             default:

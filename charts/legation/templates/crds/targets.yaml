@@ -87,6 +87,21 @@ spec:
                 description: An X25519 public key in hex, from `legation target join --sealed`. Charts then carry the credential
                   sealed to it. Setting, changing or removing it rotates the token, and needs `get` on the Target's credential
                   Secret.
+              fluxServiceAccount:
+                maxLength: 253
+                minLength: 1
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: The ServiceAccount, beside the bootstrap, as which Flux installs everything. Flux with multi-tenancy
+                  on needs one. `legation target join` prints it, so apply that again after a change.
+              formerName:
+                maxLength: 253
+                minLength: 1
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: The name of the Target that this cluster was first joined as. The charts keep the names that
+                  they had then, so nothing is uninstalled. After a change, the cluster gets no more charts until it is joined
+                  again.
               userdata:
                 type: object
                 description: Facts about the cluster, up to 64 KiB as JSON. They arrive there in the ConfigMap `legation-userdata`.
@@ -327,7 +342,7 @@ spec:
                     items:
                       properties:
                         name:
-                          description: The Release's uniqueName, Namespace, under which the agent reports it.
+                          description: The Release's uniqueName, under which the agent reports it.
                           type: string
                         release:
                           description: The Release, as namespace/name.
