@@ -37,6 +37,13 @@ def install(hub, world, *values):
     return Agent(hub, world.namespace)
 
 
+def test_the_pod_selects_linux_beside_the_users_own_selector(world):
+    chart = bundled.CHARTS / "legation-agent"
+    text = run("helm", "template", chart, "--set=nodeSelector.pool=system", env=world.env).stdout
+    (pod,) = (body["spec"]["template"] for body in yaml.safe_load_all(text) if body["kind"] == "Deployment")
+    assert pod["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "system"}
+
+
 def test_the_life_of_a_credential_needs_no_restart(hub, world, cluster):
     first = scenarios.join(world, cluster)
     agent = Agent(hub, f"{world.namespace}-agent")

@@ -66,6 +66,12 @@ def state_of(*conditions, observed, unready=None):
             id="a retry is running",
         ),
         pytest.param(
+            [("Ready", "False", "RetryAfterInterval", 2), ("Released", "False", "InstallFailed", 2)],
+            2,
+            "InstallFailed",
+            id="Flux 2.7.0 waits to retry",
+        ),
+        pytest.param(
             [("Ready", "Unknown", "Progressing", 2), ("Released", "False", "UpgradeFailed", 1)],
             1,
             "Progressing",

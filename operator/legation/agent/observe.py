@@ -74,8 +74,9 @@ def _outcome(body: Json) -> Json:
     ready, released = current_condition(body, "Ready"), current_condition(body, "Released")
     if ready.get("status") == "True":
         return ready if body["status"].get("observedGeneration") == body["metadata"]["generation"] else _PROGRESSING
-    if ready.get("status") != "False" and released.get("status") == "False":
-        return released  # during a retry, Ready says only that one is running
+    retrying = ready.get("status") != "False" or ready.get("reason") == "RetryAfterInterval"
+    if retrying and released.get("status") == "False":
+        return released  # Ready says only that a retry is running or, in Flux 2.7.0, that one is due
     if any(words in ready.get("message", "") for words in _SOURCE_IS_NEW):
         return ready | {"reason": "Progressing"}
     return ready or _PROGRESSING
