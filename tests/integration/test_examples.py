@@ -80,7 +80,9 @@ def test_every_example_and_every_manifest_in_the_docs_is_accepted(world, with_fl
         try:
             apply(with_flux if ".toolkit.fluxcd.io/" in body["apiVersion"] else world.api, body)
         except (Refused, KeyError) as error:
-            refusals.append(f"{where}: {body.get('kind')}: {error!r}")
+            # This hub lends no cloud identity. The webhook says so only of a Registry that has passed the schema.
+            if not ("hubProvider" in body.get("spec", {}) and "have an administrator add one" in str(error)):
+                refusals.append(f"{where}: {body.get('kind')}: {error!r}")
     assert refusals == []
     places = {str(where).partition(":")[0] for where, _ in found}
     assert places >= {"examples/cluster.yaml", "examples/flux/hub/kustomization.yaml", "docs/clouds/aws.md"}
