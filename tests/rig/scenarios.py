@@ -1,4 +1,4 @@
-"""Scenarios that run alike on the sandbox and on kind, where Flux and the pods are real."""
+"""Scenarios that run alike under Flux's controllers and under the stand-in."""
 
 import yaml
 
@@ -8,14 +8,13 @@ from tests.rig.world import claims, run
 PATIENCE = 240  # a real kubelet takes a minute to refresh a mounted Secret
 
 
-def join(world, cluster, *publish, published_as=None, registry=(), secrets=(), **target):
+def join(world, cluster, *publish, registry=(), secrets=(), **target):
     """Publish the agent, and join the cluster as the Target `edge` in a namespace named like the hub's.
 
     `registry` and `target` go into those specs. `secrets` are the cluster's, by name.
     """
     world.add_registry(**dict(registry))
-    printed = world.legation("publish", *publish).stdout.replace(published_as or world.registry, world.registry)
-    objects = list(yaml.safe_load_all(printed))
+    objects = list(yaml.safe_load_all(world.legation("publish", *publish).stdout))
     objects[1]["spec"]["targetNamespace"] = f"{world.namespace}-agent"
     objects[1]["spec"]["values"]["reportInterval"] = "2s"
     world.kubectl("apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
