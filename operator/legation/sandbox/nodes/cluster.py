@@ -94,7 +94,7 @@ class NodeCluster(Cluster):
         (self.files / "cgroup-mounts").write_text("".join(mounts))
         cgroups.make([found.parent / group for found in hierarchies], self.files / cgroups.RECORD)
         logs = self._processes.log(self._node).parent
-        command = [
+        command: list[str | Path] = [
             "sh",
             "-ec",
             _JOIN,
@@ -126,7 +126,7 @@ class NodeCluster(Cluster):
         """Makes these ports of the node's loopback address answer on the machine's."""
         with ExitStack() as stack:
             listeners = [stack.enter_context(socket.create_server(("127.0.0.1", port))) for port in ports]
-            relay = [sys.executable, "-I", Path(__file__).with_name("relay.py")]
+            relay = [sys.executable, "-I", str(Path(__file__).with_name("relay.py"))]
             command = [*self.inside, *relay, *(str(listener.fileno()) for listener in listeners)]
             self._processes.start(f"{self.name}-relay", command, sockets=listeners)
 
