@@ -7,6 +7,7 @@ from legation.api import names
 from legation.api.base import Changeable, Key
 from legation.api.change import Phase, Preview
 from legation.errors import Blocked
+from legation.fleet.stored import Format
 from legation.fleet.vault import Vault
 from legation.fleet.view import Fleet
 from legation.protocol.changes import Journal
@@ -58,9 +59,16 @@ class Dossier(Changeable):
         return self.but(journal=journal, heard_at=now, ending=ending)
 
 
+FORMAT = Format(
+    Dossier,
+    "change.v1.json",
+    "id change target runner server previews approvedUntil claim login journal heardAt ending",
+)
+
+
 class Dossiers(Vault[Dossier]):
     def __init__(self, fleet: Fleet) -> None:
-        super().__init__(fleet, "change", "change.v1.json", Dossier)
+        super().__init__(fleet, "change", FORMAT)
         self.by_change = self.store.index(lambda kept: kept.value.change)
         self.by_target = self.store.index(lambda kept: kept.value.target)
         self.open_by_runner = self.store.index(lambda kept: None if kept.value.ending else kept.value.runner)

@@ -11,12 +11,13 @@ from legation.api.base import Json, Key, Model
 from legation.api.registry import RegistrySpec
 from legation.delivery.pull_trial import SealedLogin
 from legation.delivery.selection import Installed
+from legation.fleet.stored import Format
 from legation.fleet.view import Fleet
+from legation.kube.client import ApiError
 from legation.kube.resources import CONFIG_MAPS
 from legation.kube.store import Store
 
 _COMPONENT = "delivery-record"
-_DATA_KEY = "record.v1.json"
 
 
 class Place(Model):
@@ -47,8 +48,11 @@ class Record(Model):
         return [place.model_copy(update={"repositories": paths}) for place, paths in unused if paths]
 
 
+FORMAT = Format(Record, "record.v1.json", "target places releases floor abandonedAt")
+
+
 def _parse(body: Json) -> tuple[str, Record]:
-    return body["metadata"]["uid"], Record.model_validate_json(body["data"][_DATA_KEY])
+    return body["metadata"]["uid"], FORMAT.read(body["data"])
 
 
 class Ledger:
@@ -70,8 +74,16 @@ class Ledger:
             return
         namespace, name = self._key(record.target)
         metadata = {"namespace": namespace, "name": name, "labels": keys.labels(_COMPONENT)}
-        body = {"metadata": metadata, "data": {_DATA_KEY: record.model_dump_json(by_alias=True, exclude_none=True)}}
-        self.store.absorb(await self.store.client.apply(CONFIG_MAPS, body))
+        body = {"metadata": metadata, "data": {key: text.decode() for key, text in FORMAT.write(record).items()}}
+        # Not by server-side apply: an older replica's apply would then remove the keys that it does not write.
+        if self.of(record.target) is None:
+            try:
+                await self.store.create(body)
+                return
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+        self.store.absorb(await self.store.client.patch(CONFIG_MAPS, (namespace, name), body))
 
     async def forget(self, target: Key) -> None:
         if entry := self.store.get(key := self._key(target)):

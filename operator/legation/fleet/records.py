@@ -9,6 +9,7 @@ from legation.api import names
 from legation.api.base import Changeable, Key, Model
 from legation.api.host import AgentHost, Enrolment, Identity
 from legation.api.hostclass import Account, Network
+from legation.fleet.stored import Format
 from legation.fleet.vault import Kept, Vault
 from legation.fleet.view import Fleet
 from legation.protocol.messages import PublicKeys
@@ -191,12 +192,17 @@ class Record(Changeable):
         return self.but(machine=self.machine.but(**changes)) if self.machine else self
 
 
+FORMAT = Format(
+    Record,
+    "record.v1.json",
+    "host hostUid ownUid handled order fault machine code agent nodes migration release upgrade provenNetwork",
+)
 Stored = Kept[Record]
 
 
 class Records(Vault[Record]):
     def __init__(self, fleet: Fleet) -> None:
-        super().__init__(fleet, "host", "record.v1.json", Record)
+        super().__init__(fleet, "host", FORMAT)
         self._hosts = fleet.hosts
         self._condemned: dict[str, set[str]] = {}
         fleet.hosts.listen(self._note_revocation)

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from legation.api import keys
 from legation.api.base import Json, Key, Model
 from legation.errors import NotYours
+from legation.fleet.stored import Format
 from legation.fleet.view import Fleet
 from legation.kube import resources, secrets
 from legation.kube.client import ApiError
@@ -24,12 +25,12 @@ class Kept(Generic[M]):
 
 
 class Vault(Generic[M]):
-    def __init__(self, fleet: Fleet, noun: str, data_key: str, kind: type[M]) -> None:
+    def __init__(self, fleet: Fleet, noun: str, format: Format[M]) -> None:
         """Each is named `legation-<noun>-<id>`."""
-        self._namespace, self._noun, self._data_key = fleet.namespace, noun, data_key
+        self._namespace, self._noun, self._format = fleet.namespace, noun, format
 
         def parse(body: Json) -> Kept[M]:
-            value = kind.model_validate_json(secrets.decode(body)[data_key])
+            value = format.read(secrets.decode(body))
             return Kept(body["metadata"]["uid"], body["metadata"]["resourceVersion"], value)
 
         self._selector = selector = f"{keys.OURS},{keys.COMPONENT}={noun}-record"
@@ -90,4 +91,4 @@ class Vault(Generic[M]):
         return self._namespace, f"legation-{self._noun}-{id}"
 
     def _data(self, value: M) -> dict[str, str]:
-        return secrets.encode({self._data_key: value.model_dump_json(by_alias=True, exclude_none=True).encode()})
+        return secrets.encode(self._format.write(value))

@@ -10,6 +10,7 @@ from legation.api import names
 from legation.api.base import Changeable, Key, Model
 from legation.api.run import Phase, Recap
 from legation.api.target import ManagedRef
+from legation.fleet.stored import Format
 from legation.fleet.vault import Vault
 from legation.fleet.view import Fleet
 from legation.protocol.signing import PrivateKeys
@@ -109,9 +110,12 @@ def object_name(run_id: str) -> str:
     return f"legation-run-{run_id}"
 
 
+FORMAT = Format(Booking, "booking.v1.json", "id run slot host cluster tree worker lease output ending tidied")
+
+
 class Bookings(Vault[Booking]):
     def __init__(self, fleet: Fleet) -> None:
-        super().__init__(fleet, "run", "booking.v1.json", Booking)
+        super().__init__(fleet, "run", FORMAT)
         self.by_run = self.store.index(lambda kept: kept.value.run)
         self._open = self.store.index(lambda kept: None if kept.value.ending else kept.value.agent_id or "")
 
