@@ -4,6 +4,9 @@ import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import requests
+
+from tests.rig import console
 from tests.rig.api import eventually
 from tests.rig.hosts import Host
 
@@ -42,6 +45,31 @@ def test_targets_are_rotated_revoked_and_reinstated_and_status_shows_it(world, t
     assert [row["name"] for row in found["expiries"]] == ["edge"] and "agenthosts" in found["forbidden"]
     table = legation("status", narrow).stdout
     assert table.startswith("Trouble: 1") and "Targets: 2" in table and "You may not list" in table
+
+
+def test_a_command_has_only_the_rights_of_whom_it_impersonates(world, tmp_path):
+    def refusal(*arguments):
+        done = world.legation(*arguments, "-n", world.namespace, check=False)
+        assert (done.returncode, done.stdout) == (1, "")
+        return done.stderr
+
+    token = world.target()
+    world.user("reader", ("get list watch", "targets"))
+    config = json.loads(world.kubectl("config", "view", "--raw", "--flatten", "--output=json").stdout)
+    config["users"][0]["user"]["as"] = "reader"
+    (file := tmp_path / "config").write_text(json.dumps(config))
+    assert 'User "reader" cannot patch' in refusal("revoke", "target", "edge", f"--kubeconfig={file}")
+    assert 'User "reader" cannot get resource "secrets"' in refusal("target", "kubeconfig", "edge", "--as=reader")
+    assert "may list nothing" in refusal("status", "--as=nobody")
+    assert "--as is empty" in refusal("revoke", "target", "edge", "--as=")
+    with console.serving(world, "--as=reader", "--as-group=staff") as url:
+        order = {"do": "revoke", "noun": "target", "namespace": world.namespace, "name": "edge"}
+        page = requests.post(url, order, headers={"Origin": url.rsplit("/", 2)[0]}).text
+        assert "cannot patch" in page and "as reader" in page
+    assert "cannot impersonate" in refusal(
+        "doctor", f"--kubeconfig={world.kubeconfig_of('reader', tmp_path)}", "--as=x"
+    )
+    assert world.answer_to(token) == 200
 
 
 def test_each_order_to_a_host_is_waited_for(hub, world):

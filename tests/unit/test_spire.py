@@ -80,11 +80,10 @@ def config(cluster=(), user=()):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_of_a_kubeconfig_only_the_server_the_ca_and_the_token_are_kept(encoding):
-    text = config({"proxy-url": "http://10.0.0.1", "insecure-skip-tls-verify": False}, {"as": "admin"})
+def test_a_login_is_a_server_a_ca_and_a_token(encoding):
+    text = config({"proxy-url": "", "insecure-skip-tls-verify": False}, {"as": None})
     login = Login.read(text.replace("\n", "\r\n").encode(encoding), "It")
     assert login == Login("https://k8s.example.com:6443", CA.decode(), "s3cret") == Login.read(login.kubeconfig(), "It")
-    assert b"proxy" not in login.kubeconfig() and b"admin" not in login.kubeconfig()
 
 
 @pytest.mark.parametrize(
@@ -96,12 +95,16 @@ def test_of_a_kubeconfig_only_the_server_the_ca_and_the_token_are_kept(encoding)
         (config(user={"client-key": "/key"}), "reads a file"),
         (config({"certificate-authority": "/ca"}), "reads a file"),
         (config({"insecure-skip-tls-verify": True}), "skips TLS"),
+        (config(user={"as": "nobody", "as-groups": ["g"]}), "impersonates, so remove as, as-groups from"),
+        (config(user={"username": "u", "client-key-data": "bm8="}), "remove client-key-data, username from"),
+        (config({"proxy-url": "http://proxy.test", "tls-server-name": "a"}), "remove tls-server-name, proxy-url from"),
         (config({"server": "http://k8s.example.com"}), "no https:// server"),
         (config({"server": "https://0xa9fea9fe"}), "link-local"),
         (config({"certificate-authority-data": "bm8="}), "no inline CA"),
         (config(user={"token": None}), "no inline token"),
         ("token: s3cret: [", "current-context"),
         ("[" * 60000, "current-context"),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "form of a kubeconfig"),
         ("", "no kubeconfig"),
     ],
     ids=lambda value: value[:16],

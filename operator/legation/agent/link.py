@@ -35,10 +35,12 @@ class Connection:
     client: Client
     target: Key
     token: str | None = field(repr=False)
+    """The kubeconfig's inline one."""
     hub_digest: str | None
 
     async def send(self, report: TargetReportSpec) -> None:
-        claims = kubeconfig.read_claims(self.token) if self.token else None
+        token = await self.client.token()
+        claims = kubeconfig.read_claims(token) if token else None
         report = report.model_copy(update={"credential_id": claims and claims.id, "hub_digest": self.hub_digest})
         for attempt in range(1, _ATTEMPTS + 1):
             try:
@@ -76,7 +78,7 @@ class _Recipient:
     @classmethod
     def read(cls, folder: Path | None) -> Self:
         files = (folder and folder / name for name in (kubeconfig.RECIPIENT_KEY, kubeconfig.RECIPIENT_TARGET))
-        return cls(*(_read(file).decode(errors="replace") for file in files))
+        return cls(*(_read(file).strip().decode(errors="replace") for file in files))
 
     def open(self, recipient: str, ciphertext: str, purpose: Sequence[str] = ()) -> bytes:
         """Without a `purpose`, it opens the kubeconfig of the Target that the Secret names."""
@@ -102,7 +104,7 @@ class _Recipient:
 
 def _read(file: Path | None) -> bytes:
     try:
-        return file.read_bytes().strip() if file else b""
+        return file.read_bytes() if file else b""
     except FileNotFoundError:
         return b""
     except OSError as error:
@@ -124,8 +126,8 @@ class Link:
     async def refresh(self) -> bool:
         """Take up changed files, and say whether the connection is another. What cannot be used changes nothing."""
         try:
-            content = _read(self._path)
-            sealed = kubeconfig.sealed_parts(content)
+            content = _read(self._path)  # not stripped, which would spoil UTF-16 and an indented first line
+            sealed = kubeconfig.sealed_parts(content.strip())
             recipient = _Recipient.read(self._recipient_dir) if sealed else None
             if (content, recipient) == self._found:
                 return False
@@ -134,7 +136,7 @@ class Link:
                 content = recipient.open(*sealed)
             if content == self._in_use:
                 return False
-            connection = await self._connect(content) if content else None
+            connection = await self._connect(content) if content.strip() else None
         except Failure as error:
             if str(error) != self._complaint:
                 kept = ". The credential in use is kept" if self.connection else ""
@@ -158,11 +160,10 @@ class Link:
             await self.connection.client.close()
 
     async def _connect(self, content: bytes) -> Connection:
-        client = await Client.from_bytes(content)
+        client = await Client.from_bytes(content, self._path)
         namespace = self._namespace or client.context.get("namespace")
         name = self._name or kubeconfig.named_target(client.context)
         if not namespace or not name:
             raise Failure("it does not say which Target this is; set the chart's target.namespace and target.name")
-        return Connection(
-            client, (namespace, name), await client.token(), kubeconfig.hub_digest_in(content, client.context)
-        )
+        digest = kubeconfig.hub_digest_in(content, client.context)
+        return Connection(client, (namespace, name), client.config.user.token or None, digest)

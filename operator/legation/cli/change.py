@@ -157,6 +157,9 @@ async def _built(key: tuple[str, str], server: str | None, kubeconfig: Path | No
     from legation.kube import resources, secrets
 
     async with await connect(kubeconfig, context) as client:
+        detours = [name for name in client.config.cluster.fields_in_use() if name in ("proxy-url", "tls-server-name")]
+        if detours and not server:
+            raise Failure(f"a login cannot have your kubeconfig's {detours[0]}; give the cluster's own --server")
         for _ in range(_PATIENCE * 4):
             if (secret := await client.get(resources.SECRETS, key)) is None:
                 raise Failure(

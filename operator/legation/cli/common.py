@@ -9,6 +9,7 @@ import typer
 
 from legation.api.text import manifests
 from legation.api.text import printable as printable
+from legation.cli import identity
 
 if TYPE_CHECKING:
     from legation.api.base import Object
@@ -40,7 +41,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 async def connect(kubeconfig: Path | None, context: str | None) -> "Client":
     from legation.kube.client import Client
 
-    return await Client.from_file(kubeconfig, context)
+    return Client(identity.authenticator(kubeconfig, context))
 
 
 def namespace_of(client: "Client", given: str | None) -> str:

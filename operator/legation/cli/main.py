@@ -13,6 +13,7 @@ from legation.cli import (
     directing,
     doctor,
     host,
+    identity,
     operator,
     publish,
     run,
@@ -47,6 +48,7 @@ app.add_typer(trust.app, name="trust")
 app.add_typer(spire.app, name="spire")
 app.command()(operator.operator)
 app.add_typer(serve.agent, name="agent")
+identity.add_options(app)
 
 
 def _show_version(wanted: bool) -> None:

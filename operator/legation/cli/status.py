@@ -16,6 +16,7 @@ from legation.cli.common import (
     run,
 )
 from legation.cli.selection import Everywhere, Selection, Selector
+from legation.errors import Failure
 
 _ROWS = 20
 _SECTIONS = {
@@ -48,13 +49,15 @@ def status(
 
         objects, unread = list[Reconciled](), []
         async with await connect(kubeconfig, context) as client:
-            for kind in KINDS:
+            for kind in (kinds := [kind for kind in KINDS if issubclass(kind, Reconciled)]):
                 try:
-                    objects += await selection.of(client, kind) if issubclass(kind, Reconciled) else ()
+                    objects += await selection.of(client, kind)
                 except ApiError as error:
                     if error.status != 403:
                         raise
                     unread.append(kind.plural)
+                    if len(unread) == len(kinds):
+                        raise Failure(f"you may list nothing that this shows. {error}") from None
         return {**overview(objects, times.now()), "forbidden": unread}
 
     found = run(look())

@@ -1,13 +1,10 @@
 """Checks of what agents depend on: the hub's address and CA, their tokens, the gateway and SPIRE."""
 
-import base64
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
 
-import yaml
-
-from legation import pki
+from legation import clientconfig, pki
 from legation.api import conditions, times
 from legation.api.target import Target
 from legation.doctor import probes
@@ -66,10 +63,9 @@ async def _issued_ca(install: Install) -> str:
     for target in await install.targets:
         if credential := target.status.agent_credential:
             data = await install.secret((target.metadata.namespace, credential.secret_name))
-            # A parser's message could quote the token.
-            with contextlib.suppress(yaml.YAMLError, LookupError, TypeError, ValueError):
-                cluster = yaml.safe_load(data["kubeconfig"])["clusters"][0]["cluster"]
-                return pki.bundle_in(base64.b64decode(cluster["certificate-authority-data"]))
+            with contextlib.suppress(LookupError, ValueError):
+                cluster = clientconfig.parse(data["kubeconfig"]).clusters[0].cluster
+                return pki.bundle_in(cluster.certificate_authority_data)
     raise Unknowable("The CA for agents is in no ConfigMap or Secret, and no Target has been given it yet.")
 
 

@@ -7,7 +7,7 @@ from legation.doctor import accounts, agents, hub
 from legation.doctor.findings import Finding, Unknowable, failed, not_checked
 from legation.doctor.install import Install
 from legation.errors import Failure
-from legation.kube.client import ApiError
+from legation.kube.client import ApiError, AuthenticationError
 
 Check = Callable[[Install], AsyncIterator[Finding]]
 
@@ -28,6 +28,8 @@ async def examine(install: Install) -> list[tuple[str, Finding]]:
     """Raises if the hub does not know the user or does not answer, since nothing could then be checked."""
     try:
         await install.client.request("GET", "/version")
+    except AuthenticationError:
+        raise
     except ApiError as error:
         if error.status != 403:
             raise Failure(f"{error}; check --kubeconfig and --context") from None

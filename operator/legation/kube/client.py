@@ -1,6 +1,5 @@
-"""`kubernetes.aio`, with plain dicts for objects, explicit timeouts and one kind of error."""
+"""The Kubernetes client, with plain dicts for objects, explicit timeouts and one kind of error."""
 
-import os
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
@@ -8,23 +7,20 @@ from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from time import time
-from typing import Any, Self
+from typing import Self
 from urllib.parse import urlencode
 
 import aiohttp
 import orjson
-import yaml
-from kubernetes.aio.client import Configuration
-from kubernetes.aio.client.rest import RESTClientObject
-from kubernetes.aio.config import ConfigException, load_kube_config, load_kube_config_from_dict
-from kubernetes.aio.config.incluster_config import InClusterConfigLoader
 from prometheus_client import Counter
 
-from legation import __version__, tls
+from legation import __version__
 from legation.errors import Failure
-from legation.kube import answers
+from legation.kube import answers, config
+from legation.kube.auth.authenticator import Authenticator
+from legation.kube.auth.credential import Credential
 from legation.kube.resources import Json, Key, Resource, key_of
-from legation.net import proxy_for
+from legation.kube.transport import Transport
 
 FIELD_MANAGER = "legation"
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
@@ -42,44 +38,35 @@ class ApiError(Failure):
         self.status = status
 
 
+class AuthenticationError(ApiError):
+    """The user's credential cannot be had, or may not impersonate whom it is to. No request can succeed."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(0, message)
+
+
 class Client:
-    def __init__(self, configuration: Any, context: Json | None = None) -> None:
-        # With trust_env, aiohttp would look for a .netrc file on every request.
-        configuration.client_session_kwargs = {"trust_env": False}
-        configuration.proxy = configuration.proxy or proxy_for(configuration.host)
-        configuration.connection_pool_maxsize = 0  # the work queues set the bounds, and a revocation never queues here
-        self._configuration = configuration
-        self._rest = RESTClientObject(configuration)
-        tls.relaxed(self._rest.ssl_context)
-        self.server: str = configuration.host
-        self.context = context or {}
+    def __init__(self, authenticator: Authenticator) -> None:
+        self.authenticator = authenticator
+        self.config = authenticator.config
+        self.server = self.config.cluster.server
+        self.context: Json = self.config.context.model_dump(mode="json", exclude_defaults=True)
         """The kubeconfig context in use, if there is one."""
+        self._transports: list[Transport] = []
         self._date: tuple[str, float] | None = None
 
     @classmethod
     def in_cluster(cls, directory: Path) -> Self:
         """Use a pod's ServiceAccount, whose token is read again as it is rotated."""
-        configuration = Configuration()
-        with _loading("the ServiceAccount"):
-            InClusterConfigLoader(str(directory / "token"), str(directory / "ca.crt")).load_and_set(configuration)
-            return cls(configuration)
+        return cls(Authenticator(config.in_cluster(directory)))
 
     @classmethod
     async def from_file(cls, path: Path | None = None, context: str | None = None) -> Self:
-        configuration = Configuration()
-        location = str(path or os.environ.get("KUBECONFIG") or "~/.kube/config")
-        if not any(Path(file).expanduser().is_file() for file in location.split(os.pathsep)):
-            raise Failure(f"cannot use the kubeconfig {location}: there is no such file")
-        with _loading(f"the kubeconfig {location}"):
-            loader = await load_kube_config(location, context, configuration, persist_config=False)
-            return cls(configuration, loader.current_context["context"])
+        return cls(Authenticator(config.from_files(path, context)))
 
     @classmethod
-    async def from_bytes(cls, kubeconfig: bytes) -> Self:
-        configuration = Configuration()
-        with _loading("the kubeconfig"):
-            loader = await load_kube_config_from_dict(yaml.safe_load(kubeconfig), client_configuration=configuration)
-            return cls(configuration, loader.current_context["context"])
+    async def from_bytes(cls, kubeconfig: bytes, file: Path | None = None) -> Self:
+        return cls(Authenticator(config.from_bytes(kubeconfig, file)))
 
     async def __aenter__(self) -> Self:
         return self
@@ -88,11 +75,12 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        await self._rest.close()
+        for transport in self._transports:
+            await transport.close()
 
     async def token(self) -> str | None:
-        header = await self._configuration.get_api_key_with_prefix("BearerToken")
-        return header.partition(" ")[2].strip() if header else None
+        with _authenticating():
+            return (await self.authenticator.credential()).token or None
 
     def clock_offset(self) -> timedelta:
         """How far the server's clock was ahead of ours at its last answer."""
@@ -220,21 +208,45 @@ class Client:
         timeout: aiohttp.ClientTimeout = _TIMEOUT,
         token: str | None = None,
     ) -> aiohttp.ClientResponse:
-        headers = {"Content-Type": content_type, "Accept": "application/json", "User-Agent": f"legation/{__version__}"}
-        authorization = f"Bearer {token}" if token else await self._configuration.get_api_key_with_prefix("BearerToken")
-        if authorization:
-            headers["Authorization"] = authorization.strip()
         url = f"{self.server}{path}?{urlencode(query)}" if query else self.server + path
-        code = "error"
-        try:
-            response: aiohttp.ClientResponse
-            response = (await self._rest.request(method, url, headers, body, _request_timeout=timeout)).response
-            code = str(response.status)
-        finally:
-            _REQUESTS.labels(method, code).inc()
-        if date := response.headers.get("Date"):
-            self._date = date, time()
+        usual = {"Content-Type": content_type, "Accept": "application/json", "User-Agent": f"legation/{__version__}"}
+
+        async def attempt(credential: Credential) -> aiohttp.ClientResponse:
+            transport, code = await self._transport_for(credential), "error"
+            headers = usual | ({"Authorization": f"Bearer {bearer}"} if (bearer := token or credential.token) else {})
+            try:
+                response = await transport.send(method, url, headers, body, timeout, as_user=token is None)
+                code = str(response.status)
+            finally:
+                _REQUESTS.labels(method, code).inc()
+            if date := response.headers.get("Date"):
+                self._date = date, time()
+            return response
+
+        with _authenticating():
+            credential = await self.authenticator.credential()
+        response = await attempt(credential)
+        if response.status == 401 and token is None:  # the server did nothing, so a write can be repeated too
+            await response.read()
+            with _authenticating():
+                renewed = await self.authenticator.credential(refused=credential)
+            if renewed != credential:
+                response = await attempt(renewed)
+        if response.status == 403 and self.config.user.as_user:
+            refused = str(refusal(403, await response.read()))
+            if " cannot impersonate resource " in refused:  # which is not to be taken for one forbidden kind
+                raise AuthenticationError(refused)
         return response
+
+    async def _transport_for(self, credential: Credential) -> Transport:
+        """The one before is left open until the next change, so that its requests can finish."""
+        if self._transports and self._transports[-1].certificate == credential.certificate:
+            return self._transports[-1]
+        with _authenticating():
+            self._transports.append(new := Transport(self.config, credential.certificate))
+        if len(self._transports) > 2:
+            await self._transports.pop(0).close()
+        return new
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -259,14 +271,8 @@ def refusal(status: int, body: bytes) -> ApiError:
 
 
 @contextmanager
-def _loading(what: str) -> Iterator[None]:
-    """A parser's own message would quote the line at fault, which may be the token."""
+def _authenticating() -> Iterator[None]:
     try:
         yield
-    except (ConfigException, OSError) as error:
-        raise Failure(f"cannot use {what}: {error}") from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Failure(f"cannot use {what}: it is not valid YAML at line {line}") from None
-    except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError):
-        raise Failure(f"cannot use {what}: it does not have the form of a kubeconfig") from None
+    except Failure as error:
+        raise AuthenticationError(str(error)) from None

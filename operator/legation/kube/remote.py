@@ -21,7 +21,8 @@ class Remote:
         context.load_verify_locations(cadata=ca)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=context, socket_factory=net.checked_socket),
-            headers={"Authorization": f"Bearer {token}", "Accept": "application/json"},
+            # Never compressed, so a login's disable-compression always holds.
+            headers={"Authorization": f"Bearer {token}", "Accept": "application/json", "Accept-Encoding": "identity"},
             proxy=net.proxy_for(server),
             timeout=_TIMEOUT,
         )

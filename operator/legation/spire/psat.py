@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 
 from legation.api import spiffe
 from legation.api.base import Key
@@ -33,7 +32,7 @@ def screened(target: Key, login: Login) -> bytes:
         "current-context": "screen",
         "clusters": [{"name": "screen", "cluster": way}],
         "contexts": [{"name": "screen", "context": {"cluster": "screen"}}],
-        "extensions": [{"name": "login", "extension": asdict(login)}],
+        "extensions": [{"name": "login", "extension": {"server": login.server, "ca": login.ca, "token": login.token}}],
     }
     return json.dumps(config).encode()
 
