@@ -12,9 +12,9 @@ from legation.protocol import work
 from legation.protocol.policy import KubernetesPolicy, Policy
 from legation.protocol.verdict import Verdict
 from legation.runner import confinement
-from tests.integration.test_runner import play, tree
 from tests.rig import containers
 from tests.rig.api import eventually
+from tests.rig.runner import play, tree
 from tests.rig.world import run
 
 PROBE = """

@@ -2,61 +2,26 @@
 
 import asyncio
 import base64
-import io
 import json
 import os
 import signal
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 
-from legation.agent.execution import Limits, ProcessEngine, execute
 from legation.api.login import Login
 from legation.protocol import work
-from legation.protocol.verdict import Verdict
 from legation.sandbox import programs
 from tests.rig.api import eventually
 from tests.rig.authorities import answering, chain
+from tests.rig.runner import carry_out, job, play
 from tests.rig.world import run
 
-WORKER = Limits(None, Verdict(), allow_loopback=True)
 HOSTILE = "{{ lookup('pipe', 'echo evaluated') }}"
-
-
-def tree(files):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
-        for name, content in files.items():
-            data = (content if isinstance(content, str) else json.dumps(content)).encode()
-            (member := tarfile.TarInfo(name)).size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    return buffer.getvalue()
-
-
-def play(*tasks, **settings):
-    return {"site.yml": [{"hosts": "all", "connection": "local", "gather_facts": False, "tasks": tasks, **settings}]}
-
-
-def job(timeout=60, inventory=None, **options):
-    return work.Job(
-        id="0" * 24,
-        type=work.ANSIBLE,
-        timeout=timeout,
-        inventory=work.Inventory(**{"hosts": ["127.0.0.1"], **(inventory or {})}),
-        play=work.Play(path="site.yml", **options),
-    )
-
-
-async def carry_out(job, files=None, output=None, **credentials):
-    output = [] if output is None else output
-    async with ProcessEngine() as engine:
-        content, secrets = tree(files) if files else b"", work.Credentials(**credentials)
-        result = await execute(job, secrets, content, engine=engine, limits=WORKER, emit=output.append)
-    return result, "".join(output)
 
 
 @pytest.fixture(autouse=True)

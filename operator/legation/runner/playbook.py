@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shlex
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -13,6 +14,7 @@ import yaml
 
 from legation.runner import content, inventory
 from legation.runner.plan import Playbook, Report, Stop
+from legation.runner.project_inventory import COLLECTIONS, ProjectInventory
 
 _UNKNOWN_KEY = (
     "its host key is unknown or has changed; put the right one in the Secret's known_hosts, or set hostKeyChecking: "
@@ -35,13 +37,22 @@ def run(playbook: Playbook, folder: Path) -> Report:
         raise Stop(f"There is no playbook {playbook['path']} among the run's files.", "PlaybookFailed")
     (folder / "env").mkdir()
     _write_as_text(folder / "env/extravars", playbook["extra_vars"])
-    _write_as_text(folder / "inventory.yml", inventory.build(machines, folder))
+    own, named = inventory.build(machines, folder), ProjectInventory.find(project, folder)
+    flags = ["--check"] if playbook["check"] else []
+    environment = _environment(folder, project, checking=not machines or machines["host_key_checking"])
+    if named:
+        sources = named.prepare(own, path)
+        flags.append(f"--limit=@{named.limit}")
+        environment |= named.environment()
+    else:
+        sources = [str(folder / "inventory.yml")]
+        _write_as_text(Path(sources[0]), own)
     config = RunnerConfig(
         str(folder),
         playbook=str(path),
-        inventory=str(folder / "inventory.yml"),
-        cmdline="--check" if playbook["check"] else None,
-        envvars=_environment(folder, project, checking=not machines or machines["host_key_checking"]),
+        inventory=sources,
+        cmdline=shlex.join(flags) or None,
+        envvars=environment,
         fact_cache_type="memory",
     )
     config.prepare()
@@ -50,7 +61,8 @@ def run(playbook: Playbook, folder: Path) -> Report:
     config.env.update(ANSIBLE_STDOUT_CALLBACK="default", ANSIBLE_CALLBACK_PLUGINS=callbacks)
     config.runner_mode, config.subprocess_timeout = "subprocess", None
     config.input_fd, config.output_fd, config.error_fd = subprocess.DEVNULL, sys.stdout, sys.stdout
-    return _report(Runner(config).run()[1], folder / "recap.json")
+    status = Runner(config).run()[1]
+    return _report(status, folder / "recap.json", named.hosts() if named else list(own["all"]["hosts"]))
 
 
 def _write_as_text(path: Path, value: dict[str, Any]) -> None:
@@ -71,7 +83,7 @@ def _environment(folder: Path, project: Path, *, checking: bool) -> dict[str, st
         "PYTHONWARNINGS": "ignore:DSA is deprecated",  # which ansible-core 2.19 would say at every start
         "PYTHONUNBUFFERED": "1",
         "LEGATION_RECAP": str(folder / "recap.json"),
-        "ANSIBLE_COLLECTIONS_PATH": search("collections"),
+        "ANSIBLE_COLLECTIONS_PATH": f"{COLLECTIONS}:{search('collections')}",
         "ANSIBLE_ROLES_PATH": search("roles"),
         "ANSIBLE_HOST_KEY_CHECKING": str(checking),
         "ANSIBLE_INVENTORY_ENABLED": "yaml",
@@ -83,7 +95,7 @@ def _environment(folder: Path, project: Path, *, checking: bool) -> dict[str, st
     }
 
 
-def _report(status: int, file: Path) -> Report:
+def _report(status: int, file: Path, own_hosts: list[str]) -> Report:
     if not file.exists():
         if status == 0:
             return Report(reason="Succeeded", message="The playbook succeeded.")
@@ -91,8 +103,7 @@ def _report(status: int, file: Path) -> Report:
     noted = json.loads(file.read_bytes())
     recap = noted["recap"]
     if status == 0:
-        message = "The playbook succeeded." if recap else "The playbook ran no task on any host."
-        return Report(reason="Succeeded", message=message, recap=recap)
+        return _without_failure(recap, noted["unmatched"], own_hosts)
     for count, reason, verb in (
         ("failed", "PlaybookFailed", "failed"),
         ("unreachable", "HostsUnreachable", "could not be reached"),
@@ -104,3 +115,18 @@ def _report(status: int, file: Path) -> Report:
             message = f"{len(hosts)} of {len(recap)} hosts {verb}. {hosts[0]}: {why}"
             return Report(reason=reason, message=message, recap=recap)
     return Report(reason="PlaybookFailed", message=f"ansible-playbook ended with status {status}.", recap=recap)
+
+
+def _without_failure(recap: list[dict[str, Any]], unmatched: list[str], own_hosts: list[str]) -> Report:
+    """Ansible exits with 0 whether or not a play matched. A play that ran only on the runner does not hide that."""
+    idle = sorted(set(own_hosts) - {entry["host"] for entry in recap})
+    if unmatched and len(idle) == len(own_hosts):
+        message = (
+            f"No task ran on the run's hosts, since none of them matches `hosts: {unmatched[0]}`. Put them in that "
+            "group, by the run's groups or in the project's inventory, or correct the play."
+        )
+        return Report(reason="NoHostsMatched", message=message, recap=recap)
+    message = "The playbook succeeded." if recap else "The playbook ran no task on any host."
+    if recap and idle:
+        message += f" It ran no task on {len(idle)} of the run's {len(own_hosts)} hosts: {', '.join(idle)}."
+    return Report(reason="Succeeded", message=message, recap=recap)

@@ -1,7 +1,8 @@
-"""An Ansible plugin, which leaves each host's counts and its last complaint in a file for the runner."""
+"""An Ansible plugin, which leaves each host's counts and the complaint that ended it in a file for the runner."""
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,28 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._complaints: dict[str, dict[str, str]] = {"failed": {}, "unreachable": {}}
+        self._unmatched: list[str] = []
+        self._play: Any = None
+        self._removed: Counter[str] = Counter()
+        self._blamed: set[str] = set()
+
+    def v2_playbook_on_play_start(self, play: Any) -> None:
+        self._play, self._removed, self._blamed = play, Counter(play._removed_hosts), set()
+
+    def v2_playbook_on_no_hosts_matched(self) -> None:
+        hosts = self._play.hosts
+        self._unmatched.append(hosts if isinstance(hosts, str) else ",".join(map(str, hosts)))
 
     def _note(self, kind: str, result: Any) -> None:
         complaint = f"task '{result.task_name}': {result.result.get('msg', 'see the output')}"
         self._complaints[kind][result.host.get_name()] = complaint[:_MAX_COMPLAINT]
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
-        if not ignore_errors:
+        # Callbacks are not told of a rescue. But each failure enters the host in the play's list of removed ones, and
+        # one that will be rescued has been taken out again by now. What fails later, under `always`, is not the cause.
+        host, before, self._removed = result.host.get_name(), self._removed, Counter(self._play._removed_hosts)
+        if not ignore_errors and self._removed[host] > before[host] and host not in self._blamed:
+            self._blamed.add(host)
             self._note("failed", result)
 
     def v2_runner_on_unreachable(self, result: Any) -> None:
@@ -35,4 +51,5 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         recap = [{"host": host, **stats.summarize(host)} for host in sorted(stats.processed)]
         for entry in recap:
             entry["failed"] = entry.pop("failures")
-        Path(os.environ["LEGATION_RECAP"]).write_text(json.dumps({"recap": recap, **self._complaints}))
+        noted = {"recap": recap, "unmatched": self._unmatched, **self._complaints}
+        Path(os.environ["LEGATION_RECAP"]).write_text(json.dumps(noted))
