@@ -5,22 +5,18 @@ import io
 import json
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 import yaml
 
 from legation import bundled
-from tests.rig.api import GROUP, decoded, eventually, refused
+from tests.rig.api import GROUP, eventually, refused
 from tests.rig.git import repository
 from tests.rig.hosts import Host, open_window
-from tests.rig.runs import HELLO, Executor, Run, ansible, offers
+from tests.rig.runs import HELLO, Executor, Run, ansible, at, offers
 
 LOGIN = {"username": "deploy\n", "password": "s3same-open\r\n"}
-
-
-def at(seconds):
-    return (datetime.now(UTC) + timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 @pytest.fixture
@@ -56,7 +52,7 @@ def test_a_run_is_held_once_within_the_limit_and_only_its_holder_gets_the_creden
     assert Executor(stranger, first).call("claim")[0] == 401
 
     second, third = (Run(world, name, **ansible()) for name in "bc")
-    Executor(host.agent, second).claim()
+    (other := Executor(host.agent, second)).claim()
     third.reason("Queued")
     assert (offers(host.agent), Executor(host.agent, third).call("claim")[0]) == ([], 410)
     for number in (0, 0, 1):
@@ -71,17 +67,27 @@ def test_a_run_is_held_once_within_the_limit_and_only_its_holder_gets_the_creden
     assert third.ended() == ("Cancelled", "Cancelled")
     host.revoke()
     assert second.ended() == ("Failed", "AgentLost")
+    assert other.call("progress")[0] == 410  # on which it stops at once, where a 401 is tried again
 
 
 def test_a_silent_executor_fails_its_run_for_good_and_a_restored_run_is_never_offered(hub, world, host):
     run, waiting = Run(world, **ansible()), Run(world, "later", runAt=at(600), **ansible())
     (executor := Executor(host.agent, run)).claim()
-    name = f"legation-run-{run.id}"
-    booking = json.loads(decoded(hub.system.get("Secret", name))["booking.v1.json"])
-    booking["lease"]["heardAt"] = at(-91)
-    hub.system.patch("Secret", name, {"stringData": {"booking.v1.json": json.dumps(booking)}})
+    run.last_heard(hub, 91)
+    assert "may still be working" in run.reason("ExecutorSilent") and run.status["phase"] == "Running"
+    assert executor.call("progress", text="back\n")[0] == 200
+    run.reason("Running")
+    run.last_heard(hub, 721)
     assert run.ended() == ("Failed", "HeartbeatLost")
     assert (executor.finish(), offers(host.agent)) == (410, [])
+
+    cancelled = Run(world, "cancelled", **ansible())
+    (executor := Executor(host.agent, cancelled)).claim()
+    cancelled.last_heard(hub, 91)
+    cancelled.reason("ExecutorSilent")
+    cancelled.cancel()
+    eventually(lambda: "It was cancelled" in cancelled.reason("ExecutorSilent"))
+    assert (executor.call("progress")[0], cancelled.ended()) == (410, ("Cancelled", "Cancelled"))
 
     done = Run(world, "done", **ansible())
     (executor := Executor(host.agent, done)).claim()
@@ -153,6 +159,15 @@ def test_output_is_capped_with_the_cut_marked_and_replayed_as_text(world, host):
     shown = world.legation("run", "logs", "run", "-n", world.namespace).stdout
     assert shown.startswith("\\x1b]0;title\\x07start\n") and shown.endswith("cut here, at 4 MiB. The run goes on.]\n")
     assert abs(len(shown.encode()) - (4 << 20)) < 2000
+
+
+def test_a_run_from_git_says_when_and_a_past_one_is_accepted_and_never_starts(hub, world, host):
+    flux = {"labels": {"kustomize.toolkit.fluxcd.io/name": "apps"}}
+    refused(400, "Flux applies it.*Set spec.runAt", Run, world, "timeless", flux, **ansible())
+    for name, seconds in (("recent", -300), ("old", -7200)):
+        assert Run(world, name, flux, runAt=at(seconds), **ansible()).ended() == ("Failed", "WindowPassed")
+    coming = Run(world, "coming", flux, runAt=at(1), **ansible())
+    assert eventually(lambda: offers(host.agent)) == [coming.id]
 
 
 def test_what_is_refused_at_apply(hub, world, host):

@@ -1,10 +1,16 @@
 """An AgentRun as its user sees it, and an executor that speaks the gateway's protocol from its description alone."""
 
+import json
 import secrets
+from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from tests.rig.api import GROUP, eventually
+from tests.rig.api import GROUP, decoded, eventually
+
+
+def at(seconds):
+    return (datetime.now(UTC) + timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def playbook(*tasks, **play):
@@ -49,6 +55,14 @@ class Run:
     def output(self):
         pages = self.api.list("ConfigMap", labelSelector=f"{GROUP}/run={self.id}")
         return "".join(text for _, text in sorted(item for page in pages for item in page["data"].items()))
+
+    def booking(self, hub):
+        return json.loads(decoded(hub.system.get("Secret", f"legation-run-{self.id}"))["booking.v1.json"])
+
+    def last_heard(self, hub, seconds_ago):
+        booking = self.booking(hub)
+        booking["lease"]["heardAt"] = at(-seconds_ago)
+        hub.system.patch("Secret", f"legation-run-{self.id}", {"stringData": {"booking.v1.json": json.dumps(booking)}})
 
     def cancel(self):
         self.api.annotate("AgentRun", self.name, "cancel", "true")

@@ -223,7 +223,7 @@ class HostAgent:
             policy_error=error,
             running=len(self._runs),
             runs=tuple(self._runs),
-            job_types=(work.ANSIBLE, work.KUBERNETES, changes.JOB_TYPE),
+            job_types=(work.ANSIBLE, work.KUBERNETES, work.RUN_ACCOUNTS, changes.JOB_TYPE),
             changes=tuple(self._errands),
             changes_key=changes_key,
             verdict=Verdict.read(self._home),

@@ -17,13 +17,12 @@ from legation.api.base import Model
 from legation.errors import Failure
 from legation.protocol import sealing, work
 from legation.protocol.signing import PrivateKeys
-from legation.protocol.work import Claim, Credentials, Finish, Job, Part, Progress, Result, RunAction, Taken
+from legation.protocol.work import ClaimRequest, Credentials, Finish, Job, Part, Progress, Result, RunAction, Taken
 
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 3  # so also how soon a cancelled run stops
 _GATHER_SECONDS = 0.25
-_SILENCE_SECONDS = 600
 
 
 class Run:
@@ -41,7 +40,7 @@ class Run:
     async def carry_out(self, engine: Engine, limits: Callable[[], Limits]) -> None:
         """The work goes on through a short outage of the hub. A long one stops it, since nobody could cancel it."""
         try:
-            answer, keys = await self._insist("claim", Claim(claim=self._claim))
+            answer, keys = await self._insist("claim", ClaimRequest(claim=self._claim, abilities=(work.RUN_ACCOUNTS,)))
             log.info("Holding run %s", self._id)
             working = asyncio.create_task(self._work(answer, keys, engine, limits))
             working.add_done_callback(lambda _: self._news.set())
@@ -50,7 +49,7 @@ class Run:
             finally:
                 working.cancel()
                 await asyncio.wait([working])
-            await self._insist("finish", Finish(claim=self._claim, result=working.result()))
+            await self._finish(working.result())
             log.info("Run %s ended: %s", self._id, working.result().reason)
         except Failure as error:
             log.warning("Letting go of run %s: %s", self._id, error)
@@ -102,7 +101,7 @@ class Run:
             except Gone:
                 raise
             except Failure as error:
-                if monotonic() - good_at > (PATIENCE_SECONDS if isinstance(error, Rejected) else _SILENCE_SECONDS):
+                if monotonic() - good_at > (PATIENCE_SECONDS if isinstance(error, Rejected) else work.MAX_SILENCE):
                     raise
                 await asyncio.sleep(1)
 
@@ -121,6 +120,18 @@ class Run:
             return False
         self._sending = Progress(claim=self._claim, number=taken.chunks)
         return True
+
+    async def _finish(self, result: Result) -> None:
+        """The hub waits for a silent executor, so a result is worth bringing through a long outage too."""
+        unsent = sum(len(text.encode()) for text in (self._sending.text, *self._unsent))
+        deadline = monotonic() + work.MAX_SILENCE
+        while True:
+            try:
+                await self._insist("finish", Finish(claim=self._claim, result=result, unsent=unsent))
+                return
+            except Failure as error:
+                if isinstance(error, Gone | Rejected) or monotonic() > deadline:
+                    raise
 
     async def _insist(self, action: RunAction, message: Model) -> tuple[bytes, PrivateKeys]:
         return await insist(lambda keys: self._gateway.call_run(self._id, action, message, keys), self._keys)

@@ -13,6 +13,8 @@ from legation.api.steps import Step
 
 SPEC_LIMIT = 512 * 1024
 MAX_HOSTS = 1000
+OUTPUT_STORED = "OutputStored"
+"""A condition that is there only while it is false."""
 Phase = Literal["Booked", "Pending", "Running", "Succeeded", "Failed", "Cancelled"]
 ENDINGS: tuple[Phase, ...] = ("Succeeded", "Failed", "Cancelled")
 Address = Annotated[str, Field(max_length=253, pattern=r"^[0-9a-zA-Z:][-0-9a-zA-Z_.:]*$")]
@@ -116,7 +118,7 @@ class AgentRunSpec(Model):
     window_ref: LocalRef | None = None
     """Start within this ChangeWindow's open or next occurrence."""
     run_at: Moment | None = None
-    """Start no sooner than this. With neither, it starts now."""
+    """Start no sooner than this. With neither, it starts now. A run that Flux or Argo CD applies needs it."""
     start_within: _Span = "1h"
     """Without a window, how long it may wait for its executor or for something that it names."""
     timeout: _Span = "1h"
@@ -211,6 +213,12 @@ class AgentRun(Reconciled):
     def booked_as(self) -> str | None:
         """The ID that the operator gave it. If that is not its own, it is a copy or was restored from a backup."""
         return self.metadata.annotations.get(keys.BOOKED)
+
+    @property
+    def output_loss(self) -> str | None:
+        """What is missing from the output of a run that has ended, and why."""
+        found = self.status.condition(OUTPUT_STORED)
+        return found.message if found and not found.holds and self.status.phase in ENDINGS else None
 
     @property
     def is_cancelled(self) -> bool:

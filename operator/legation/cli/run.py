@@ -143,7 +143,7 @@ async def _show(client: "Client", subject: "AgentRun", *, follow: bool) -> "Agen
 
     transcript, said, uid = Transcript(client, subject), "", subject.metadata.uid
     while True:
-        async for text in transcript.more():
+        async for text in transcript.more(subject):
             typer.echo(printable(text, "\n\t"), nl=False)
         status, ready = subject.status, subject.status.condition(conditions.READY)
         if ready and status.phase != "Running" and (state := printable(f"{status.phase}: {ready.message}")) != said:

@@ -31,6 +31,6 @@ class Outputs:
         if len(self._tails) > KEPT:
             del self._tails[next(iter(self._tails))]
         async with tail.reading:
-            async for text in tail.transcript.more():
+            async for text in tail.transcript.more(run):
                 tail.text = (tail.text + text)[-TAIL:]
         return tail.text

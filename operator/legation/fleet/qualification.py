@@ -54,6 +54,10 @@ def shortfall(host: AgentHost, record: Record | None, beat: Beat | None) -> Bloc
         return Blocked("NotOnline", "Its agent has not attested yet.")
     if work.KUBERNETES not in beat.report.job_types:
         return Blocked("Unsupported", f"Its agent does not support {work.KUBERNETES}; give it a newer AgentRelease.")
+    if work.RUN_ACCOUNTS not in beat.report.job_types:
+        return Blocked(
+            "Unsupported", "Its agent would hand the cloud's token to the run; give it a newer AgentRelease."
+        )
     verdict = beat.report.verdict
     if verdict.subject != machine.kubernetes.signer.vouching_for(machine.kubernetes.image):
         return Blocked("Verifying", "It has not reported on the Kubernetes image's signature yet.")

@@ -7,6 +7,13 @@ from legation.api.run import AgentRun
 from legation.kube import resources
 from legation.kube.client import Client
 
+LOSS_KEY = "lost"
+"""Of the note on lost output in the last page. It sorts after every chunk's."""
+
+
+def loss_note(loss: str) -> str:
+    return f"\n[{loss}]\n"
+
 
 class Transcript:
     def __init__(self, client: Client, run: AgentRun) -> None:
@@ -14,7 +21,14 @@ class Transcript:
         self._run = run
         self._page, self._read = 0, ""
 
-    async def more(self) -> AsyncIterator[str]:
+    async def more(self, latest: AgentRun) -> AsyncIterator[str]:
+        async for text in self._stored():
+            yield text
+        if self._read != LOSS_KEY and (loss := latest.output_loss):  # there was no page to hold the note
+            self._read = LOSS_KEY
+            yield loss_note(loss)
+
+    async def _stored(self) -> AsyncIterator[str]:
         namespace, id = self._run.key[0], self._run.booked_as or self._run.id
         while True:
             # A page is complete once the next exists, so that is asked first.

@@ -15,7 +15,8 @@ _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=8)
 
 
 class Remote:
-    def __init__(self, server: str, ca: str, token: str) -> None:
+    def __init__(self, server: str, ca: str, token: str, *, direct: bool = False) -> None:
+        """`direct` ignores the environment's proxy."""
         self._server = server
         context = tls.empty_context()
         context.load_verify_locations(cadata=ca)
@@ -23,7 +24,7 @@ class Remote:
             connector=aiohttp.TCPConnector(ssl=context, socket_factory=net.checked_socket),
             # Never compressed, so a login's disable-compression always holds.
             headers={"Authorization": f"Bearer {token}", "Accept": "application/json", "Accept-Encoding": "identity"},
-            proxy=net.proxy_for(server),
+            proxy=None if direct else net.proxy_for(server),
             timeout=_TIMEOUT,
         )
 

@@ -9,6 +9,10 @@ from legation.api.run import MAX_HOSTS, Address, Recap
 from legation.api.steps import Step
 
 ANSIBLE, KUBERNETES = "agent_ansible", "agent_k8s"
+RUN_ACCOUNTS = "run_accounts"
+"""Among an agent's job types, and a claim's abilities: it keeps a cloud's token from the work that it starts."""
+MAX_SILENCE = 600
+"""For how many seconds an executor works on without the hub."""
 MAX_BODY = 512 * 1024
 MAX_CONTENT = 8 << 20
 """A playbook's tree, as tar.gz."""
@@ -74,11 +78,19 @@ class Credentials(Model):
     """As PEM: the WinRM hosts', or the cluster's."""
     token: _Secret = ""
     """The cluster's."""
+    cloud_token: _Secret = ""
+    """In place of that, for the executor alone, which gets the run a token of its own with it."""
 
 
 class Claim(Model):
     claim: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
     """Chosen by the executor. Only the first for a run wins, and it may be repeated if an answer is lost."""
+
+
+class ClaimRequest(Claim):
+    """The body of `claim`."""
+
+    abilities: Annotated[tuple[Annotated[str, Field(max_length=64)], ...], Field(max_length=32)] = ()
 
 
 class Part(Claim):
@@ -105,7 +117,11 @@ class Result(Model):
     reason: Annotated[str, Field(max_length=64, pattern="^[A-Z][a-zA-Z]*$")]
     message: Annotated[str, Field(max_length=1000)] = ""
     recap: Annotated[tuple[Recap, ...], Field(max_length=MAX_HOSTS + 1)] = ()
+    account_removed: bool = False
+    """Nothing of the run's ServiceAccount is left on its cluster."""
 
 
 class Finish(Claim):
     result: Result
+    unsent: Annotated[int, Field(ge=0, le=2**31 - 1)] = 0
+    """How many bytes of output the hub has not taken."""

@@ -53,6 +53,8 @@ class Lease(Changeable):
     started_at: datetime
     heard_at: datetime
     enrolment: str | None = None
+    account: bool = False
+    """The run's ServiceAccount may still be on its cluster."""
 
 
 class Output(Changeable):
@@ -62,6 +64,10 @@ class Output(Changeable):
     page_size: int = 0
     page_uid: str | None = None
     cut: bool = False
+    refusal: str | None = None
+    """Why the next chunk could not be stored."""
+    unsent: int = 0
+    """How many bytes the executor had left when it finished, if it said."""
 
 
 class Ending(Model):

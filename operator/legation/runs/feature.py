@@ -34,7 +34,7 @@ class Runs:
         self.placement = Placement(fleet, records, heartbeats, settings)
         trees, jobs = Trees(fleet), Jobs(fleet, installation, release, settings.worker_namespace)
         self.dispatch = Leases(fleet, bookings, self.placement, trees, attestation, hold=hold)
-        self.reconciler = RunReconciler(fleet, records, bookings, self.placement, trees, jobs, settings)
+        self.reconciler = RunReconciler(fleet, records, heartbeats, bookings, self.placement, trees, jobs, settings)
         self.queue = self.reconciler.queue
         self._by_window = fleet.runs.index(lambda run: run.window_key)
         fleet.runs.listen(self._run_changed)

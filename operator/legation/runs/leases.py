@@ -15,7 +15,18 @@ from legation.fleet.records import Record
 from legation.fleet.view import Fleet
 from legation.protocol import sealing, work
 from legation.protocol.messages import PublicKeys, Report
-from legation.protocol.work import Claim, Credentials, Finish, Inventory, Job, Part, Play, Progress, RunAction
+from legation.protocol.work import (
+    Claim,
+    ClaimRequest,
+    Credentials,
+    Finish,
+    Inventory,
+    Job,
+    Part,
+    Play,
+    Progress,
+    RunAction,
+)
 from legation.runs import output
 from legation.runs.bookings import Booking, Bookings, Lease
 from legation.runs.logins import Logins
@@ -27,6 +38,7 @@ log = logging.getLogger(__name__)
 _HEARD_SPACING = timedelta(seconds=10)
 _REPEATABLE = timedelta(minutes=2)
 _PORTS = {"ssh": 22, "winrm": 5986}
+_MAX_REFUSAL = 400
 _ENDED = "the run has ended"
 
 
@@ -78,15 +90,22 @@ class Leases:
         booking = self._bookings.get(run_id)
         if booking is None or (executor := booking.worker.keys.public if booking.worker else booking.agent_id) is None:
             raise NotYours("there is no such run")
+        if booking.ending:  # before the signature is checked, so that a revoked agent stops at once too
+            raise NotYours(_ENDED)
         return executor
 
     async def answer(self, run_id: str, action: RunAction, executor: Executor, body: bytes) -> Json:
         booking, now = self._bookings.get(run_id), times.now()
-        if booking is None or (run := self._run_of(booking)) is None or booking.ending:
+        if booking is None or booking.ending:
+            raise NotYours(_ENDED)
+        if (run := self._run_of(booking)) is None:
+            # It was cancelled. An executor that had been silent stops on this answer, so the run may now end.
+            await self._held(booking, Claim.model_validate_json(body))
+            await self._bookings.change(run_id, lambda found: _heard(found, now))
             raise NotYours(_ENDED)
         match action:
             case "claim":
-                return (await self._claim(run, booking, executor, Claim.model_validate_json(body))).wire()
+                return (await self._claim(run, booking, executor, ClaimRequest.model_validate_json(body))).wire()
             case "content":
                 part = Part.model_validate_json(body)
                 await self._held(booking, part)
@@ -100,8 +119,9 @@ class Leases:
                 await self._bookings.change(run_id, lambda found: _finished(found, finish, now))
                 return {}
 
-    async def _claim(self, run: AgentRun, booking: Booking, executor: Executor, claim: Claim) -> Job:
+    async def _claim(self, run: AgentRun, booking: Booking, executor: Executor, claim: ClaimRequest) -> Job:
         host, mark = executor.host, names.digest(claim.claim, length=32)
+        managed = booking.cluster is not None and booking.cluster.managed is not None
 
         def take(found: Booking) -> Booking:
             if found.lease is not None and found.lease.claim == mark and found.ending is None:
@@ -112,10 +132,15 @@ class Leases:
             if full or found.agent_id != (host and host.agent_id) or not self._is_due(found, host, now):
                 raise NotYours("the run is not to be had now")
             enrolment = host.agent.enrolment if host and host.agent else None
-            return found.but(lease=Lease(claim=mark, enrolment=enrolment, started_at=now, heard_at=now))
+            return found.but(
+                lease=Lease(claim=mark, enrolment=enrolment, started_at=now, heard_at=now, account=managed)
+            )
 
         take(booking)  # nothing is read or minted for a claim that will be refused
         try:
+            if managed and work.RUN_ACCOUNTS not in claim.abilities:
+                remedy = "give the agent a newer AgentRelease" if host else "give the hub's worker this version's image"
+                raise Blocked("Unsupported", f"Its executor would hand the cloud's token to the run; {remedy}")
             job = await self._job(run, booking, executor)
         except Missing:
             raise  # it may be in the midst of being replaced, so the executor asks again
@@ -130,7 +155,8 @@ class Leases:
         spec, plays, inventory, endpoint = run.spec, run.spec.plays, None, ""
         if booking.cluster is not None:
             login = await self._logins.for_cluster(run, booking.cluster)
-            endpoint, credentials = login.server, Credentials(ca=login.ca, token=login.token)
+            token = {"cloud_token" if booking.cluster.managed else "token": login.token}
+            endpoint, credentials = login.server, Credentials(ca=login.ca, **token)
         else:
             credentials = await self._logins.for_hosts(run)
         agent = executor.host.agent if executor.host else None
@@ -162,16 +188,18 @@ class Leases:
             try:
                 stored = await output.append(self._fleet.client, run, stored, progress.text)
             except Failure as error:  # a full quota must not cost the run its lease
-                log.warning("Storing the output of run %s/%s: %s", *run.key, error)
+                if stored.refusal is None:
+                    log.warning("Storing the output of run %s/%s: %s", *run.key, error)
+                    stored = stored.but(refusal=str(error)[:_MAX_REFUSAL])
 
         def heard(found: Booking) -> Booking:
             if found.ending is not None or found.lease is None:
                 raise NotYours(_ENDED)
             if stored.chunks > found.output.chunks:
                 return found.but(output=stored, lease=found.lease.but(heard_at=now))
-            return (
-                found.but(lease=found.lease.but(heard_at=now)) if now > found.lease.heard_at + _HEARD_SPACING else found
-            )
+            if stored.refusal and stored.chunks == found.output.chunks:
+                found = found.but(output=found.output.but(refusal=stored.refusal))
+            return _heard(found, now)
 
         kept = (await self._bookings.change(run.id, heard)).output
         return work.Taken(chunks=kept.chunks, cut=kept.cut).wire()
@@ -210,9 +238,17 @@ class Leases:
         return subject.spec.max_concurrent_runs if (subject := self._fleet.hosts.get(host.host)) else 0
 
 
+def _heard(booking: Booking, now: datetime) -> Booking:
+    lease = booking.lease
+    return booking.but(lease=lease.but(heard_at=now)) if lease and now > lease.heard_at + _HEARD_SPACING else booking
+
+
 def _finished(booking: Booking, finish: Finish, now: datetime) -> Booking:
     if booking.ending is not None:
         raise NotYours(_ENDED)
-    result = finish.result
+    result, stored = finish.result, booking.output
+    if booking.lease is not None and result.account_removed:
+        booking = booking.but(lease=booking.lease.but(account=False))
+    booking = booking.but(output=stored.but(unsent=0 if stored.cut else finish.unsent))
     recap = tuple(sorted(result.recap, key=lambda entry: entry.host))
     return booking.ended("Succeeded" if result.succeeded else "Failed", result.reason, result.message, now, recap)

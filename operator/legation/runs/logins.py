@@ -1,14 +1,20 @@
 """The credentials for a run, read or minted only when its executor claims it."""
 
+import logging
+
 from legation.api import login
 from legation.api.login import Login
 from legation.api.run import AgentRun
-from legation.errors import Blocked
+from legation.errors import Blocked, Failure
 from legation.fleet.view import Fleet
 from legation.kube import resources, secrets
+from legation.kube.remote import Remote
+from legation.protocol import run_account
 from legation.protocol.work import Credentials
-from legation.runs.bookings import Cluster
+from legation.runs.bookings import Booking, Cluster
 from legation.runs.placement import Placement, missing
+
+log = logging.getLogger(__name__)
 
 _FIELDS = {
     "username": "username",
@@ -51,10 +57,22 @@ class Logins:
 
     async def for_cluster(self, run: AgentRun, booked: Cluster) -> Login:
         if (present := await self.cluster(run)) == booked and booked.managed:
-            return await self._placement.presence.cluster_login(*self._placement.managed(run, booked.managed))
+            return await self._placement.presence.cluster_login(*self._placement.managed(run.key[0], booked.managed))
         if present.secret and (found := await self._admin_login(run, present.secret)).server == booked.server:
             return found
         raise Blocked("ClusterChanged", "The Target's access leads to another cluster than when the run was booked")
+
+    async def remove_account(self, booking: Booking) -> None:
+        """For an executor that did not say that it had. The hub may have no way there, and then the account lapses."""
+        if not (booking.lease and booking.lease.account and booking.cluster and booking.cluster.managed):
+            return
+        try:
+            where = self._placement.managed(booking.run[0], booking.cluster.managed)
+            found = await self._placement.presence.cluster_login(*where)
+            async with Remote(found.server, found.ca, found.token) as cluster:
+                await run_account.remove(cluster, booking.id)
+        except Failure as error:
+            log.info("Leaving the ServiceAccount of run %s/%s to lapse: %s", *booking.run, error)
 
     async def _admin_login(self, run: AgentRun, name: str) -> Login:
         return Login.read((await self._secret(run, name)).get(login.KEY), f"Secret {name}")

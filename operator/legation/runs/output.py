@@ -3,6 +3,7 @@
 from legation.api import keys, names
 from legation.api.run import AgentRun
 from legation.errors import Failure
+from legation.fleet.transcript import LOSS_KEY, loss_note
 from legation.kube import resources
 from legation.kube.client import ApiError, Client
 from legation.protocol.work import MAX_OUTPUT
@@ -19,7 +20,7 @@ async def append(client: Client, run: AgentRun, before: Output, text: str) -> Ou
     cut = len(content) + _OVERHEAD > room
     chunk = {f"{before.chunks:08}": content[: max(room, 0)].decode(errors="ignore") + CUT * cut}
     size = len(content) + _OVERHEAD
-    after = before.but(chunks=before.chunks + 1, size=before.size + size, cut=cut)
+    after = before.but(chunks=before.chunks + 1, size=before.size + size, cut=cut, refusal=None)
     if before.page_uid is not None and before.page_size < _PAGE:
         try:
             key = run.key[0], names.log_page(run.id, before.page)
@@ -41,3 +42,27 @@ async def append(client: Client, run: AgentRun, before: Output, text: str) -> Ou
         if not keys.is_ours((page := found)["metadata"].get("labels")):
             raise Failure(f"ConfigMap {key[1]} is somebody else's") from None
     return after.but(page_size=size, page_uid=page["metadata"]["uid"])
+
+
+def loss(stored: Output) -> str | None:
+    """What a run that has ended lacks of its output."""
+    if stored.refusal is None and not stored.unsent:
+        return None
+    kept = stored.size - stored.chunks * _OVERHEAD
+    amount = f"{stored.unsent:,} bytes of output" if stored.unsent else "The output"
+    lost = f"{amount} after the first {kept:,} bytes" if kept else f"All {amount.replace('The', 'the')}"
+    return f"{lost} could not be stored, and {'are' if stored.unsent else 'is'} lost: {explain(stored)}."
+
+
+def explain(stored: Output) -> str:
+    refusal = (stored.refusal or "the hub did not take it").rstrip(".")
+    return (
+        f"{refusal}. Raise the namespace's quota for ConfigMaps, or delete old runs" if "quota" in refusal else refusal
+    )
+
+
+async def note_loss(client: Client, run: AgentRun, stored: Output) -> None:
+    """In the last page, which a quota on their number does not keep from growing."""
+    if stored.page_uid is not None and (lost := loss(stored)):
+        patch = {"metadata": {"uid": stored.page_uid}, "data": {LOSS_KEY: loss_note(lost)}}
+        await client.patch(resources.CONFIG_MAPS, (run.key[0], names.log_page(run.id, stored.page)), patch)

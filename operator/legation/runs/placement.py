@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from legation.api import names, times
+from legation.api import gitops, names, times
 from legation.api.base import Key
 from legation.api.host import AgentHost
 from legation.api.hostclass import AgentHostClass, ManagedCluster
@@ -50,6 +50,12 @@ class Placement:
         self._routes_in = fleet.routes.index(lambda found: found.metadata.namespace)
 
     def check(self, run: AgentRun, now: datetime) -> str | None:
+        try:
+            gitops.check_time(run, now)
+        except Blocked as error:
+            if run.spec.run_at is None:
+                raise
+            return str(error)  # a refusal would keep the rest of the repository off a rebuilt hub
         try:
             slot, name = self.slot(run, now), self.agent_for(run)
             if slot.closes <= now:
@@ -112,16 +118,16 @@ class Placement:
         if target.spec.access is None:
             raise Blocked("NoAccess", f"Target {name} has no spec.access; say there how its cluster is reached")
         if target.spec.access.managed:
-            self.managed(run, target.spec.access.managed)
+            self.managed(run.key[0], target.spec.access.managed)
         return target.spec.access
 
-    def managed(self, run: AgentRun, ref: ManagedRef) -> tuple[AgentHostClass, ManagedCluster]:
+    def managed(self, namespace: str, ref: ManagedRef) -> tuple[AgentHostClass, ManagedCluster]:
         if (host_class := self._fleet.host_classes.get(("", ref.class_name))) is None:
             raise missing("AgentHostClass", ref.class_name)
         for cluster in host_class.spec.clusters:
-            if cluster.name == ref.cluster and {"*", run.key[0]} & set(cluster.allowed_namespaces):
+            if cluster.name == ref.cluster and {"*", namespace} & set(cluster.allowed_namespaces):
                 return host_class, cluster
-        message = f"AgentHostClass {ref.class_name} does not list the cluster {ref.cluster} for namespace {run.key[0]}"
+        message = f"AgentHostClass {ref.class_name} does not list the cluster {ref.cluster} for namespace {namespace}"
         raise Blocked("NotAllowed", message)
 
     def shortfall(self, run: AgentRun, booking: Booking, now: datetime) -> Blocked | None:
@@ -154,7 +160,7 @@ class Placement:
 
     def _other_cloud(self, run: AgentRun, cloud: str) -> Blocked | None:
         ref = self.access(run).managed
-        return qualification.other_cloud(cloud, self.managed(run, ref)[0].spec.cloud if ref else "on-premises")
+        return qualification.other_cloud(cloud, self.managed(run.key[0], ref)[0].spec.cloud if ref else "on-premises")
 
     def _host(self, key: Key) -> AgentHost:
         if (host := self._fleet.hosts.get(key)) is None:

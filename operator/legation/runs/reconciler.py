@@ -1,19 +1,20 @@
 """The AgentRun reconciler: books a run, watches over it, and clears it away."""
 
+import contextlib
 from datetime import datetime, timedelta
 
 from prometheus_client import Counter
 
-from legation.api import keys, times
+from legation.api import gitops, keys, times
 from legation.api.base import Key
 from legation.api.run import ENDINGS, AgentRun, Phase
 from legation.errors import Blocked, Failure
-from legation.fleet.heartbeats import STALE_AFTER
+from legation.fleet.heartbeats import Heartbeats
 from legation.fleet.records import Records
 from legation.fleet.vault import Kept
 from legation.fleet.view import Fleet
 from legation.kube.queue import WorkQueue
-from legation.runs import status
+from legation.runs import liveness, output, status
 from legation.runs.bookings import Booking, Bookings, Lease, Slot, object_name
 from legation.runs.logins import Logins
 from legation.runs.placement import Missing, Placement, RunSettings
@@ -23,7 +24,6 @@ from legation.runs.worker import Jobs
 _ENDED = Counter("legation_runs_total", "Runs that have ended.", ["phase"])
 # After a change of leader, for executors that could reach no replica to be heard again.
 _RECONNECT = timedelta(seconds=30)
-_REPORTING = timedelta(seconds=15)  # after its timeout, for the executor to say so itself
 _LOOK_AGAIN = timedelta(seconds=10)
 _RESTORED = f"It has another run's annotation {keys.BOOKED}, so it is restored or a copy, and is not carried out"
 
@@ -33,6 +33,7 @@ class RunReconciler:
         self,
         fleet: Fleet,
         records: Records,
+        heartbeats: Heartbeats,
         bookings: Bookings,
         placement: Placement,
         trees: Trees,
@@ -41,6 +42,7 @@ class RunReconciler:
     ) -> None:
         self._fleet = fleet
         self._records = records
+        self._heartbeats = heartbeats
         self._bookings = bookings
         self._placement = placement
         self._logins = Logins(fleet, placement)
@@ -83,7 +85,8 @@ class RunReconciler:
                 self._fleet.event(run, str(fields["phase"]), f"On {fields['executor']}.")
         if waiting is not None:
             age = now - (run.metadata.creation_timestamp or now)
-            return min(times.now() + min(max(age / 2, timedelta(seconds=1)), _LOOK_AGAIN), self._deadline(run))
+            again = times.now() + min(max(age / 2, timedelta(seconds=1)), _LOOK_AGAIN)
+            return again if booking and booking.lease else min(again, self._deadline(run))
         return due
 
     async def _advance(self, run: AgentRun, now: datetime) -> datetime | None:
@@ -92,10 +95,11 @@ class RunReconciler:
         await self._mark(run, booking)
         if booking.ending is not None:
             return await self._clear_up(run, booking, booking.ending.at, now)
-        if run.is_cancelled:
-            return await self._end(run, "Cancelled", "Cancelled", "It was cancelled", now)
         if booking.lease is not None:
             return await self._watch_over(run, booking, booking.lease, now)
+        if run.is_cancelled:
+            await self._bookings.change(run.id, lambda b: b.ended("Cancelled", "Cancelled", "It was cancelled", now))
+            return None
         return await self._prepare(run, booking, booking.slot or self._placement.slot(run, now), now)
 
     async def _book(self, run: AgentRun, now: datetime) -> Booking:
@@ -106,6 +110,7 @@ class RunReconciler:
             return booking.ended(phase, "Restored", _RESTORED, now)
         if run.is_cancelled:
             return booking
+        gitops.check_time(run, now)
         slot, host = self._placement.slot(run, now), self._placement.agent_for(run)
         await self._logins.for_hosts(run)  # a mistake in the Secret shows now, and not in the window
         cluster = await self._logins.cluster(run) if run.spec.kubernetes else None
@@ -180,23 +185,19 @@ class RunReconciler:
         raise Missing("AwaitingWorker", f"Job {self._jobs.namespace}/{object_name(run.id)} has not claimed it yet")
 
     async def _watch_over(self, run: AgentRun, booking: Booking, lease: Lease, now: datetime) -> datetime | None:
+        agent = None
         if booking.agent_id is not None:
-            record, host = self._records.get(booking.agent_id), self._fleet.hosts.get(booking.host_key)
-            if record is None or record.agent is None or record.agent.enrolment != lease.enrolment:
-                return await self._end(run, "Failed", "AgentLost", "Its agent was stopped, revoked or replaced", now)
-            if booking.cluster is not None and host is not None and not host.spec.allow_kubernetes_work:
-                return await self._end(run, "Failed", "NotAllowed", "allowKubernetesWork was switched off", now)
-        overdue = max(lease.started_at + times.parse_duration(run.spec.timeout) + _REPORTING, self._began + _RECONNECT)
-        stale = max(lease.heard_at + STALE_AFTER, self._began + _RECONNECT)
-        if now < min(overdue, stale):
-            return min(overdue, stale)
-        if now >= stale:
-            message = "Its executor has not been heard for 90 s, and may work on for ten minutes. It is not run again"
-            await self._bookings.change(
-                run.id, lambda b: b.ended("Failed", "HeartbeatLost", message, now) if b.lease == lease else b
-            )
+            record = self._records.get(booking.agent_id)
+            beat = self._heartbeats.of(record) if record else None
+            agent = liveness.Agent(self._fleet.hosts.get(booking.host_key), record, beat)
+        verdict = liveness.decide(run, booking, lease, agent, not_before=self._began + _RECONNECT, now=now)
+        if isinstance(verdict, liveness.End):
+            end = verdict.phase, verdict.reason, verdict.message, now
+            await self._bookings.change(run.id, lambda b: b.ended(*end) if b.lease == lease else b)
             return None
-        return await self._end(run, "Failed", "TimedOut", f"It ran for longer than {run.spec.timeout}", now)
+        if isinstance(verdict, liveness.Silent):
+            raise Missing("ExecutorSilent", verdict.message)
+        return verdict.until
 
     async def _give_up_if_final(self, run: AgentRun, error: Blocked, now: datetime) -> None:
         passing = isinstance(error, Missing) or error.reason == "GitUnreachable"
@@ -215,18 +216,18 @@ class RunReconciler:
             return booking.slot.closes
         return (run.spec.run_at or run.metadata.creation_timestamp or self._began) + run.spec.patience
 
-    async def _end(self, run: AgentRun, phase: Phase, reason: str, message: str, now: datetime) -> datetime | None:
-        await self._bookings.change(run.id, lambda booking: booking.ended(phase, reason, message, now))
-        return None
-
     async def _clear_up(self, run: AgentRun, booking: Booking, ended_at: datetime, now: datetime) -> datetime | None:
         if run.status.phase not in ENDINGS:  # the outcome is shown first, and that brings another pass
             _ENDED.labels(booking.ending.phase if booking.ending else "").inc()
+            with contextlib.suppress(Failure):  # the status says it too
+                await output.note_loss(self._fleet.client, run, booking.output)
             return now
-        if not booking.tidied and (booking.worker or booking.tree != INLINE):
+        if not booking.tidied and (
+            booking.worker or booking.tree != INLINE or (booking.lease and booking.lease.account)
+        ):
             await self._remove_parts(booking)
             await self._bookings.change(run.id, lambda found: found.but(tidied=True))
-        if status.is_managed(run):
+        if gitops.is_managed(run.metadata):
             return None
         if now < ended_at + self._settings.retention:
             return ended_at + self._settings.retention
@@ -244,6 +245,8 @@ class RunReconciler:
             await self._jobs.remove(booking.id)
         if booking.tree != INLINE:
             await self._trees.remove(booking.id)
+        if not booking.tidied:
+            await self._logins.remove_account(booking)
 
     def _lane_of(self, key: Key) -> tuple[str, bool]:
         """A slow repository holds up only other fetches."""

@@ -1,35 +1,16 @@
-"""An AgentRun's status, and whether it may be pruned. No I/O."""
+"""An AgentRun's status. No I/O."""
 
 from datetime import datetime
 
 from legation.api import conditions, times
 from legation.api.base import Condition
 from legation.api.conditions import READY, RECONCILING, STALLED, SUCCEEDED
-from legation.api.run import AgentRun, Phase
+from legation.api.run import OUTPUT_STORED, Phase
 from legation.errors import Blocked
+from legation.runs import output
 from legation.runs.bookings import Booking
 
 WORKER = "hub-worker"
-# Flux, Helm, Argo CD, Config Sync, Fleet and kapp each leave one of these.
-_MANAGED = frozenset(
-    {
-        "kustomize.toolkit.fluxcd.io/name",
-        "helm.toolkit.fluxcd.io/name",
-        "app.kubernetes.io/managed-by",
-        "app.kubernetes.io/instance",
-        "argocd.argoproj.io/instance",
-        "argocd.argoproj.io/tracking-id",
-        "config.k8s.io/owning-inventory",
-        "objectset.rio.cattle.io/id",
-        "kapp.k14s.io/app",
-    }
-)
-
-
-def is_managed(run: AgentRun) -> bool:
-    """Whether something would make it again if it were deleted, and so run it again."""
-    meta = run.metadata
-    return bool(meta.owner_references or _MANAGED & {*meta.labels, *meta.annotations})
 
 
 def describe(
@@ -37,6 +18,8 @@ def describe(
 ) -> tuple[list[Condition], dict[str, object]]:
     phase, reason, message = _state(booking, waiting, now)
     message = f"{message.rstrip('.')}." if message else ""
+    if lost := booking and booking.ending and output.loss(booking.output):
+        message = f"{message} {lost}".lstrip()
     fine = phase in ("Booked", "Succeeded") and waiting is None
     found = [(conditions.true if fine else conditions.false)(READY, reason, message)]
     if not fine:
@@ -47,6 +30,13 @@ def describe(
     slot, lease, ending = booking.slot, booking.lease, booking.ending
     if ending is not None:
         found.append((conditions.true if fine else conditions.false)(SUCCEEDED, reason, message))
+    if lost:
+        found.append(conditions.false(OUTPUT_STORED, "OutputLost", lost))
+    elif booking.output.refusal:
+        held = (
+            f"Its executor keeps the output until the run ends, and offers it again: {output.explain(booking.output)}."
+        )
+        found.append(conditions.false(OUTPUT_STORED, "OutputRefused", held))
     moments = {
         "not_before": slot and slot.opens,
         "not_after": slot and slot.closes,
@@ -66,6 +56,8 @@ def _state(booking: Booking | None, waiting: Blocked | None, now: datetime) -> t
     if booking is not None and (ending := booking.ending) is not None:
         return ending.phase, ending.reason, ending.message
     if booking is not None and booking.lease is not None:
+        if waiting is not None:
+            return "Running", waiting.reason, str(waiting)
         return "Running", "Running", "Follow it with `legation run logs -f`"
     opens = booking.slot.opens if booking and booking.slot and now < booking.slot.opens else None
     if waiting is not None:

@@ -2,11 +2,13 @@
 
 import asyncio
 import base64
+import contextlib
 import json
 import logging
 from collections.abc import Callable
 
 from legation.agent.execution import masking, steps
+from legation.agent.execution.cluster_access import ClusterAccess
 from legation.agent.execution.engine import Engine, Launch
 from legation.agent.execution.limits import Limits, Permit, admit
 from legation.api.login import Login
@@ -25,6 +27,10 @@ async def execute(
 ) -> Result:
     """Raises nothing but a cancellation, and by then the whole job is gone. `emit` gets the output, masked."""
     masker, report = masking.Masker(masking.spellings(credentials)), bytearray()
+    access = None
+    if credentials.cloud_token:
+        cloud = Login(job.endpoint, credentials.ca, credentials.cloud_token)
+        access = ClusterAccess(job, cloud, direct=limits.policy is not None, emit=lambda text: emit(masker.whole(text)))
 
     def output(data: bytes) -> None:
         if text := masker.feed(data):
@@ -34,23 +40,28 @@ async def execute(
         report.extend(data[: _MAX_REPORT - len(report)])
 
     try:
-        try:
-            async with asyncio.timeout(job.timeout) as deadline:
-                permit = await admit(job, limits)
-                plan = json.dumps(_plan(job, credentials, content, permit)).encode() + b"\n"
+        # The stack ends last, so that removing the run's account does not count against its time.
+        async with contextlib.AsyncExitStack() as stack, asyncio.timeout(job.timeout) as deadline:
+            permit = await admit(job, limits)
+            if access is not None:
+                credentials = credentials.model_copy(update={"token": await stack.enter_async_context(access.token())})
+                masker = masking.Masker(masking.spellings(credentials))
+            plan = json.dumps(_plan(job, credentials, content, permit)).encode() + b"\n"
+            try:
                 await engine.run(Launch(job.id, plan, permit.network, permit.image), output, reported)
-        finally:
-            if rest := masker.finish():
-                emit(rest)
-        return _read(bytes(report), masker)
+            finally:
+                if rest := masker.finish():
+                    emit(rest)
+        result = _read(bytes(report), masker)
     except Failure as error:
-        return _result(error.reason if isinstance(error, Blocked) else "RunnerFailed", str(error), masker)
+        result = _result(error.reason if isinstance(error, Blocked) else "RunnerFailed", str(error), masker)
     except Exception as error:
         if deadline.expired():
-            return _result("TimedOut", f"The run was stopped after its timeout of {job.timeout}s.", masker)
-        result = _result("RunnerFailed", f"The runner could not be run: {type(error).__name__}: {error}", masker)
-        log.warning("Run %s: %s", job.id, result.message)
-        return result
+            result = _result("TimedOut", f"The run was stopped after its timeout of {job.timeout}s.", masker)
+        else:
+            result = _result("RunnerFailed", f"The runner could not be run: {type(error).__name__}: {error}", masker)
+            log.warning("Run %s: %s", job.id, result.message)
+    return result.model_copy(update={"account_removed": access is not None and access.removed})
 
 
 def _plan(job: Job, credentials: Credentials, content: bytes, permit: Permit) -> Plan:

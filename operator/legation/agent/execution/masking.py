@@ -16,7 +16,7 @@ def spellings(credentials: Credentials) -> frozenset[str]:
     key = credentials.private_key
     lines = [line.strip("\ufeff \t") for line in key.splitlines()]
     secrets = {line for line in lines if len(line) >= _TELLING and not line.startswith("-----")}
-    for secret in (credentials.password, credentials.become_password, credentials.token):
+    for secret in (credentials.password, credentials.become_password, credentials.token, credentials.cloud_token):
         secrets |= {secret, secret.strip()}
     found = {spelling for secret in secrets if secret for spelling in (*_escaped(secret), *_encoded(secret))}
     if key:
