@@ -1,4 +1,5 @@
 # The External Secrets Operator, and a store that logs in to Vault as a ServiceAccount.
+# For `kubectl create`. To keep it in Git for Flux or Argo CD, add spec.runAt.
 apiVersion: solar.opendefense.cloud/v1alpha1
 kind: AgentRun
 metadata: {name: install-external-secrets}

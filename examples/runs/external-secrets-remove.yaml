@@ -1,5 +1,6 @@
 # Removes the store, and then the External Secrets Operator.
 # Its CRDs go too, and with them every ExternalSecret and the Secrets that those own.
+# For `kubectl create`. To keep it in Git for Flux or Argo CD, add spec.runAt.
 apiVersion: solar.opendefense.cloud/v1alpha1
 kind: AgentRun
 metadata: {name: remove-external-secrets}

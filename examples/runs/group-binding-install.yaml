@@ -1,4 +1,5 @@
 # Lets a group from the cluster's identity provider view every namespace.
+# For `kubectl create`. To keep it in Git for Flux or Argo CD, add spec.runAt.
 apiVersion: solar.opendefense.cloud/v1alpha1
 kind: AgentRun
 metadata: {name: install-group-binding}

@@ -1,5 +1,6 @@
 # Lets those on call act as one named user, with `kubectl --as`, and lets that user edit every namespace.
 # The cluster's audit log records both names.
+# For `kubectl create`. To keep it in Git for Flux or Argo CD, add spec.runAt.
 apiVersion: solar.opendefense.cloud/v1alpha1
 kind: AgentRun
 metadata: {name: install-impersonation}

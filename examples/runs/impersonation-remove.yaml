@@ -1,4 +1,5 @@
 # Ends the impersonation, and the rights of the user who was impersonated.
+# For `kubectl create`. To keep it in Git for Flux or Argo CD, add spec.runAt.
 apiVersion: solar.opendefense.cloud/v1alpha1
 kind: AgentRun
 metadata: {name: remove-impersonation}

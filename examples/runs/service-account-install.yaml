@@ -1,4 +1,5 @@
 # A ServiceAccount that may roll out Deployments in one namespace, which is created if need be.
+# For `kubectl create`. To keep it in Git for Flux or Argo CD, add spec.runAt.
 apiVersion: solar.opendefense.cloud/v1alpha1
 kind: AgentRun
 metadata: {name: install-service-account}

@@ -1,4 +1,5 @@
 # Removes the ServiceAccount and its rights. The namespace stays.
+# For `kubectl create`. To keep it in Git for Flux or Argo CD, add spec.runAt.
 apiVersion: solar.opendefense.cloud/v1alpha1
 kind: AgentRun
 metadata: {name: remove-service-account}
