@@ -81,7 +81,8 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a time from 1970 on
                   rule: self >= timestamp('1970-01-01T00:00:00Z')
-                description: Start no sooner than this. With neither, it starts now.
+                description: Start no sooner than this. With neither, it starts now. A run that Flux or Argo CD applies needs
+                  it.
               startWithin:
                 default: 1h
                 description: Without a window, how long it may wait for its executor or for something that it names.
