@@ -86,6 +86,15 @@ spec:
                 description: An X25519 public key in hex, from `legation target join --sealed`. Charts then carry the credential
                   sealed to it. Setting, changing or removing it rotates the token, and needs `get` on the Target's credential
                   Secret.
+              credentialDelivery:
+                enum:
+                - Encrypted
+                - Clear
+                type: string
+                description: How charts carry a credential that is not sealed. `Encrypted` needs the key that `legation target
+                  join` prints. `Clear` suits a registry with a login for each cluster, and needs `get` on the Target's credential
+                  Secret. Unset, it is encrypted, but a cluster that had it in the clear changes over only once its agent
+                  reports the key.
               fluxServiceAccount:
                 maxLength: 253
                 minLength: 1

@@ -13,6 +13,7 @@ from hack.bench.rig import Figure, fresh_sandbox
 from legation.api.registry import RegistrySpec
 from legation.api.release import Artifact, Release
 from legation.delivery import render
+from legation.delivery.encryption import DeliveryKey
 from legation.fleet.handoff import Credential
 from legation.oci.access import Access
 from legation.oci.client import RegistryClient
@@ -37,6 +38,7 @@ async def _compare(sandbox: Sandbox) -> tuple[float, float]:
                 registry=RegistrySpec(hostname=sandbox.registry),
                 credential=Credential("id", secrets.token_urlsafe(1800)),
                 secret_name="solar-agent-agent",
+                key=DeliveryKey(),
             )
             await client.push(f"ours/chart-{number}", chart)
             ours.append(time.monotonic() - began)

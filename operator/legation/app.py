@@ -90,6 +90,7 @@ class Operator:
     def __init__(self, settings: Settings, client: Client) -> None:
         self._settings = settings
         self._fleet = fleet = Fleet(client, settings.namespace)
+        self._election = Election(client, (settings.namespace, settings.name), settings.pod)
         self._credentials = CredentialReconciler(fleet, settings.hub, hold=settings.hold)
         graph = Graph(fleet)
         self._domain = domain = Domain(fleet, settings.spire)
@@ -167,7 +168,6 @@ class Operator:
     async def _serve(self) -> None:
         settings, fleet = self._settings, self._fleet
         quarantine = self._credentials.identities.quarantine
-        election = Election(fleet.client, (settings.namespace, settings.name), settings.pod)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(
                 health.serve(settings.listen, settings.health_port, live=self._stuck, ready=self._unready)
@@ -184,7 +184,7 @@ class Operator:
             tasks.create_task(self._trusted.queue.run())
             tasks.create_task(self._domain.run())
             tasks.create_task(self._serve_gateway())
-            tasks.create_task(election.run(self._lead, lambda: quarantine.note(times.now())))
+            tasks.create_task(self._election.run(self._lead, lambda: quarantine.note(times.now())))
             await self._certificate.loaded.wait()
             await self._webhook.run()
             raise asyncio.CancelledError  # the signal that Kopf caught is meant for every task
@@ -209,10 +209,16 @@ class Operator:
             tasks.create_task(self._credentials.run())
             tasks.create_task(self._hosts.run())
 
-    def _stuck(self) -> str | None:
+    def _silent(self) -> str | None:
         for store in self._fleet.stores:
             if monotonic() - store.heard_at > _SILENT_WATCH_SECONDS:
                 return f"the watch on {store.resource.plural} has not worked for {_SILENT_WATCH_SECONDS} s"
+        return None
+
+    def _stuck(self) -> str | None:
+        """A restart cannot mend the API server, and the kubelet's back-off would outlast its outage."""
+        if self._election.answered_for > _SILENT_WATCH_SECONDS and (silent := self._silent()):
+            return silent
         for queue in (
             self._credentials.queue,
             self._delivery.queue,
@@ -226,7 +232,8 @@ class Operator:
         return None
 
     def _unready(self) -> str | None:
-        return self._stuck() or (None if self._webhook.listening else "the webhook is not listening yet")
+        starting = None if self._webhook.listening else "the webhook is not listening yet"
+        return self._silent() or self._stuck() or starting
 
 
 async def run(settings: Settings) -> None:

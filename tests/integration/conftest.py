@@ -6,15 +6,14 @@ from tests.rig.hub import Hub
 
 
 @contextlib.contextmanager
-def _running(tripwire, directory, **options):
+def running(tripwire, hub):
     tripwire.programs()
-    hub = Hub(directory, **options)
     try:
         hub.start()
         yield hub
     finally:
         hub.down()
-    logs = "".join(path.read_text() for path in (directory / "logs").glob("operator*.log"))
+    logs = "".join(path.read_text() for path in (hub.directory / "logs").glob("operator*.log"))
     assert "Traceback" not in logs, logs[logs.index("Traceback") - 200 :][:4000]
     assert "eyJhbGci" not in logs, "a token was logged"
 
@@ -22,15 +21,15 @@ def _running(tripwire, directory, **options):
 @pytest.fixture(scope="session")
 def hub(tripwire, tmp_path_factory):
     """Each worker has its own, and runs one test at a time on it."""
-    with _running(tripwire, tmp_path_factory.mktemp("hub")) as running:
-        yield running
+    with running(tripwire, Hub(tmp_path_factory.mktemp("hub"))) as found:
+        yield found
 
 
 @pytest.fixture
 def spare_hub(tripwire, tmp_path):
     """For a test that leaves a hub unfit for others. Its second cluster starts when the test first uses it."""
-    with _running(tripwire, tmp_path / "hub", lazy=True) as running:
-        yield running
+    with running(tripwire, Hub(tmp_path / "hub", lazy=True)) as found:
+        yield found
 
 
 @pytest.fixture

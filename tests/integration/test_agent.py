@@ -44,16 +44,6 @@ def test_the_pod_selects_linux_beside_the_users_own_selector(world):
     assert pod["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "system"}
 
 
-def test_the_life_of_a_credential_needs_no_restart(hub, world, cluster):
-    first = scenarios.join(world, cluster)
-    agent = Agent(hub, f"{world.namespace}-agent")
-    process = agent.process()
-    scenarios.rotate_revoke_and_reinstate(world, first)
-    assert agent.process() == process is not None
-    assert "eyJ" not in agent.logs("Running standalone")
-    assert "eyJ" not in json.dumps(cluster.list("HelmRelease"))
-
-
 def test_failing_upgrades_keep_the_old_token_show_the_stall_and_end_without_a_person(hub, world, cluster):
     old = scenarios.join(world, cluster)
     agent, there = Agent(hub, f"{world.namespace}-agent"), hub.cluster.within(f"{world.namespace}-agent")

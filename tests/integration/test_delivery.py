@@ -4,6 +4,7 @@ import json
 import pytest
 import yaml
 
+from legation.api import names
 from tests.rig.api import GROUP, eventually
 from tests.rig.registries import Gate, serving
 from tests.rig.world import run
@@ -64,7 +65,8 @@ def test_the_charts_are_valid_flux_and_the_token_is_in_one_place_only(hub, world
         == "solar-agent-agent"
     )
     assert world.delivered_token(delivery) == token
-    assert [body for body in everything if body["kind"] == "Secret"] == [agent["Secret"]]
+    secrets = [body["metadata"]["name"] for body in everything if body["kind"] == "Secret"]
+    assert secrets == ["solar-agent-agent", "legation.delivery-key"]
     hub_objects = world.kubectl(
         "get", "legation,events,configmaps,serviceaccounts,roles,rolebindings", "-A", "-o=json"
     ).stdout
@@ -237,6 +239,37 @@ def test_a_broken_release_stays_installed_and_holds_up_no_other(world):
     assert world.wrapper(after, "app")["HelmRelease"]
 
 
+@pytest.mark.parametrize("mishap", ["moved", "purged", "purged, with no status", "purged, with no record"])
+def test_a_release_that_waits_stays_in_the_bootstrap_when_its_wrapper_is_gone(hub, world, mishap):
+    world.with_agent()
+    world.add_registry("second", repositoryPrefix="second")
+    world.target(delivered=True)
+    before = world.delivery("agent")
+    world.api.patch("Release", "solar-agent", {"spec": {"componentVersionRef": {"name": "typo"}}})
+    world.api.wait("Target", "edge", "ComponentVersionNotFound", RENDERED)
+    if mishap == "moved":
+        world.api.patch("Target", "edge", {"spec": {"renderRegistryRef": {"name": "second"}}})
+    else:
+        for repository in (before["repository"], before["releases"][0]["repository"]):
+            for tag in world.tags(repository):
+                run("crane", "delete", f"{repository.removeprefix('oci://')}:{tag}", env=world.env)
+        if "status" in mishap:
+            world.api.patch("Target", "edge", {"status": None}, "status")
+        if "record" in mishap:
+            hub.system.delete("ConfigMap", f"legation-delivery-{names.digest(world.namespace, 'edge', length=32)}")
+        world.api.annotate("Target", "edge", "note", "look again")
+
+    def bootstrap():
+        found = world.status()["delivery"]
+        return found != before and world.tags(found["repository"]) and world.pull(found["repository"], found["version"])
+
+    assert [body["metadata"]["name"] for body in eventually(bootstrap) if body["kind"] == "HelmRelease"] == [
+        "agent.wrapper"
+    ]
+    world.api.patch("Release", "solar-agent", {"spec": {"componentVersionRef": {"name": "agent"}}})
+    eventually(lambda: world.delivered_token(world.delivery("agent")) == world.token())
+
+
 def test_charts_are_removed_when_their_target_moves_or_goes_and_versions_go_on(hub, world):
     world.with_agent()
     world.add_registry("second", repositoryPrefix="team/charts")
@@ -278,7 +311,7 @@ def test_every_name_that_kubernetes_accepts_works(hub, new_world, cluster):
     hub.target.kubectl("apply", "--filename=-", stdin=joined)
     eventually(lambda: len(hub.cluster.within(world.namespace).list("HelmRelease")) == 1 + 4 + 4)
     world.api.delete("Target", f"{long}1", propagationPolicy="Orphan")
-    eventually(lambda: len(world.api.list("Secret")) == 2)
+    eventually(lambda: len(world.api.list("Secret", labelSelector=f"{GROUP}/target")) == 2)
 
 
 @pytest.mark.parametrize("old", ["kept", "deleted"])
@@ -310,14 +343,14 @@ def test_tokens_go_on_arriving_while_the_component_version_is_gone(world):
 
 def test_another_name_for_the_same_registry_loses_no_chart(hub, world):
     world.with_agent()
-    names = [f"edge-{number}" for number in range(12)]
-    for name in names:
+    targets = [f"edge-{number}" for number in range(12)]
+    for name in targets:
         world.target(name, delivered=True)
         world.delivery("agent", name=name)
     world.api.patch("Registry", "deploy", {"spec": {"hostname": f"localhost:{hub.ports['registry']}"}})
-    eventually(lambda: all("localhost" in world.status(name)["delivery"]["repository"] for name in names))
+    eventually(lambda: all("localhost" in world.status(name)["delivery"]["repository"] for name in targets))
     hub.wait_until_idle()
-    for delivery in (world.delivery("agent", name=name) for name in names):
+    for delivery in (world.delivery("agent", name=name) for name in targets):
         assert world.tags(delivery["repository"]) == [delivery["version"]]
         assert world.tags(delivery["releases"][0]["repository"]) == [delivery["releases"][0]["revision"]]
 

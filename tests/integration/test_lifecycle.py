@@ -216,6 +216,7 @@ def test_a_backup_is_restored_onto_an_empty_hub_as_the_manual_says(spare_hub, tm
     world.revoke("gone")
     world.api.wait("Target", "gone", "Revoked")
     charts = {name: world.delivery("agent", name=name) for name in ("edge", "plain", "cluster-1")}
+    joined = world.legation("target", "join", "edge", "-n", world.namespace).stdout
     rack = Host(hub, world, "rack")
     thief = rack.enrol().online()
 
@@ -293,6 +294,7 @@ def test_a_backup_is_restored_onto_an_empty_hub_as_the_manual_says(spare_hub, tm
 
     with hub.operator_down():
         hub.upgrade(SWEEPING)
+    assert world.legation("target", "join", "edge", "-n", world.namespace).stdout == joined
     for name, serial in (("edge", 2), ("plain", 1)):
         new = world.token(name, serial)
         assert world.delivered_token(world.delivery("agent", name=name, after=charts[name])) == new

@@ -10,6 +10,8 @@ import yaml
 from legation import pki
 from legation.api import times
 from legation.errors import Failure
+from legation.sandbox.cluster import answers
+from legation.sandbox.pod import LEGATION
 from tests.rig.api import Refused, decoded, eventually
 from tests.rig.hub import metrics
 from tests.rig.world import ANNOTATED, CREDENTIAL, claims
@@ -32,24 +34,36 @@ def bundles(hub):
     }
 
 
-def test_switched_off_there_is_no_identity_and_no_credential_in_a_chart(hub, world):
+def test_with_an_empty_url_nothing_is_made_or_deleted_and_revocation_works(hub, world):
+    def identities():
+        kinds = ("Secret", "ServiceAccount", "Role", "RoleBinding", "TargetReport")
+        return {(kind, body["metadata"]["uid"]) for kind in kinds for body in world.api.list(kind)}
+
     world.with_agent()
-    token = world.target(delivered=True)
-    before = world.delivery("agent")
+    tokens = {name: world.target(name, delivered=True) for name in ("edge", "leaked")}
+    charts = {name: world.delivery("agent", name=name) for name in tokens}
+    before = identities()
     with hub.configured("--set=controller.agent.apiserverURL="):
         world.api.create("Target", "new", spec={"renderRegistryRef": {"name": "deploy"}})
-        for name in ("edge", "new"):
-            world.api.wait("Target", name, "Disabled", CREDENTIAL)
-            assert (
-                world.delivered_token(world.delivery("agent", name=name, after=before if name == "edge" else None))
-                is None
-            )
-            world.api.wait("Target", name, "Reconciled")
-        assert [world.api.names(kind) for kind in ("Secret", "Role", "RoleBinding", "TargetReport")] == [[]] * 4
-        assert world.api.names("ServiceAccount") == ["default"]
-        assert world.answer_to(token) in (401, 403)
+        world.api.annotate("Target", "edge", "rotate-agent-credential", "now")
+        assert "not renewed" in world.api.wait("Target", "edge", "Disabled", CREDENTIAL)["message"]
+        assert world.delivered_token(world.delivery("agent", name="new")) is None
+        world.api.wait("Target", "new", "Reconciled")
+        assert "kind: Secret\nmetadata" not in world.legation("target", "join", "new", "-n", world.namespace).stdout
+        hub.wait_until_idle()
+        assert (identities(), world.status()["delivery"]) == (before, charts["edge"])
+        assert world.answer_to(tokens["edge"]) == 200
+        shown = json.loads(world.legation("status", "-n", world.namespace, "-o=json", check=False).stdout)["trouble"]
+        assert [row["name"] for row in shown if row["reason"] == "Disabled"] == ["edge", "leaked"]
+
+        world.revoke("leaked")
+        world.api.wait("Target", "leaked", "Revoked", CREDENTIAL)
+        assert (world.answer_to(tokens["leaked"], "leaked") in (401, 403), world.serials("leaked")) == (True, [])
+        assert world.delivered_token(world.delivery("agent", name="leaked", after=charts["leaked"])) is None
         world.api.create("TargetReport", "new", spec={"lastReportTime": times.stamp(times.now())})
         world.api.wait("Target", "new", "Reporting", "AgentConnected")
+    world.token(serial=2)
+    assert world.answer_to(tokens["edge"]) == 200
 
 
 def test_another_url_ca_and_lifetime(hub, world):
@@ -100,7 +114,7 @@ def test_on_hold_nothing_is_minted_or_pushed_but_revocation_works(hub, world):
         world.api.annotate("Target", "edge", "rotate-agent-credential", "now")
         world.api.wait("Target", "new", "Held")
         hub.wait_until_idle()
-        assert world.api.names("Secret") == ["solar-agent-edge-1"]
+        assert world.api.names("Secret") == ["solar-agent-edge-1", "solar-agent-edge-key"]
         world.revoke()
         eventually(lambda: world.answer_to(token) in (401, 403) and not world.serials())
         hub.wait_until_idle()
@@ -147,6 +161,39 @@ def test_what_happens_while_the_watches_are_broken_is_acted_on(spare_hub):
     eventually(lambda: world.answer_to(token) in (401, 403))
     eventually(lambda: world.tags(charts["repository"]) == [])
     assert hub.processes.find("operator") == operator
+
+
+_HASTY = """
+from legation import app
+from legation.cli.main import main
+from legation.kube import lease, store
+app._SILENT_WATCH_SECONDS, store._WATCH_SECONDS, lease._DEADLINE = 7, 1, 5
+main()
+"""
+
+
+def test_an_outage_of_the_api_server_is_no_cause_for_a_restart_but_a_watch_that_alone_fails_is(spare_hub):
+    def probes():
+        return [answers(f"http://127.0.0.1:{hub.ports['http']}/{path}") for path in ("healthz", "readyz")]
+
+    hub = spare_hub
+    process = hub.processes.find("operator")
+    (python, *_), env, cwd = process.cmdline(), process.environ(), process.cwd()
+    command = [python, "-P", "-c", _HASTY, *process.cmdline()[len(LEGATION) :]]
+    hub.stop("operator")
+    hub.processes.start("operator", command, env, cwd=cwd)
+    eventually(lambda: probes() == [True, True])
+
+    hub.processes.stop("hub-apiserver", gently=False)
+    eventually(lambda: probes() == [True, False])
+    hub.restart_apiserver()
+    eventually(lambda: probes() == [True, True])
+
+    role = hub.api.get("ClusterRole", "solar-operator")
+    role["rules"][0]["verbs"].remove("watch")
+    role["rules"][0]["verbs"].remove("list")
+    hub.api.replace(role)
+    eventually(lambda: probes() == [False, False])
 
 
 def test_two_replicas_share_one_ca_and_one_lease_through_upgrades_and_failures(spare_hub):

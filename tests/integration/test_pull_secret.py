@@ -3,6 +3,8 @@
 import base64
 import json
 
+import yaml
+
 from tests.rig import scenarios
 from tests.rig.api import decoded, eventually, refused
 from tests.rig.installs import hurry
@@ -80,7 +82,7 @@ def test_a_cluster_takes_up_a_new_login_only_after_pulling_with_it(hub, world, c
     assert not any(text in shown for text in ("password of", auth("second"), auth("third")))
 
 
-def test_the_login_is_sealed_for_a_sealed_target_and_kept_from_a_revoked_one(hub, world):
+def test_the_login_is_encrypted_or_sealed_and_kept_from_a_revoked_target(hub, world):
     def offered(name, after=None):
         delivery = world.delivery("agent", name=name, after=after)
         secrets = (body for body in world.pull(delivery["repository"], delivery["version"]) if body["kind"] == "Secret")
@@ -92,6 +94,11 @@ def test_the_login_is_sealed_for_a_sealed_target_and_kept_from_a_revoked_one(hub
     world.target("sealed", delivered=True, credentialRecipient="09" + "00" * 31)
     (plain, clear), (sealed, closed) = offered("plain"), offered("sealed")
     assert auth("puller") in clear
+    stranger = ["helm", "template", "x", plain["repository"], f"--version={plain['version']}", "--plain-http"]
+    kinds = {
+        body["kind"] for body in yaml.safe_load_all(run(*stranger, env=world.env).stdout) if body and "kind" in body
+    }
+    assert "HelmRelease" in kinds and "Secret" not in kinds
     assert '"sealed"' in closed and auth("puller") not in closed
 
     world.revoke("plain")

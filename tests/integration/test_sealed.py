@@ -1,63 +1,26 @@
 """Sealed delivery, and a change of the hub's CA or address, through real charts to the real agent."""
 
 import base64
-import contextlib
-import io
-import re
-import tarfile
+import json
 from datetime import timedelta
 
-import requests
 import yaml
 
 from legation import pki
 from legation.api import kubeconfig, times
-from legation.oci.chart import MANIFEST_TYPE
 from legation.protocol import sealing
 from legation.sandbox.kubelet import process_name
 from tests.rig import scenarios
 from tests.rig.api import decoded, eventually, refused
-
-_TOKEN = re.compile(rb"eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+")
-_BASE64 = re.compile(rb"[A-Za-z0-9+/]{40,}={0,2}")
+from tests.rig.pulling import tokens_in
 
 
-def tokens_in(content):
-    """However many layers of base64 they are under."""
-    found = {token.decode() for token in _TOKEN.findall(content)}
-    for run in _BASE64.findall(content):
-        with contextlib.suppress(ValueError):
-            found |= tokens_in(base64.b64decode(run))
-    return found
+def test_a_sealed_target_reports_and_its_cluster_stores_no_token(hub, world, cluster):
+    def in_flux():
+        return tokens_in(json.dumps(cluster.get("Secret", "solar-agent-agent")).encode())
 
-
-def tokens_in_registry(world):
-    """In every file of every chart of every repository of the namespace."""
-
-    def get(path):
-        response = session.get(f"http://{world.registry}/v2/{path}", headers={"Accept": MANIFEST_TYPE}, timeout=10)
-        assert response.ok, path
-        return response
-
-    with requests.Session() as session:
-        session.trust_env = False
-        paths = [path for path in get("_catalog?n=100000").json()["repositories"] if f"{world.namespace}/" in path]
-        charts = [(path, tag) for path in paths for tag in get(f"{path}/tags/list").json()["tags"] or ()]
-        assert len({path for path, _ in charts}) == 2, "the bootstrap and the agent's wrapper"
-        found = set()
-        for path, tag in charts:
-            manifest = get(f"{path}/manifests/{tag}")
-            found |= tokens_in(manifest.content + get(f"{path}/blobs/{manifest.json()['config']['digest']}").content)
-            for layer in manifest.json()["layers"]:
-                with tarfile.open(fileobj=io.BytesIO(get(f"{path}/blobs/{layer['digest']}").content)) as archive:
-                    for member in filter(tarfile.TarInfo.isfile, archive):
-                        found |= tokens_in(archive.extractfile(member).read())
-    return found
-
-
-def test_a_sealed_target_reports_and_its_charts_hold_no_token(hub, world, cluster):
     plain = scenarios.join(world, cluster)
-    assert (tokens_in_registry(world), world.answer_to(plain)) == ({plain}, 200)
+    assert (in_flux(), world.answer_to(plain)) == ({plain}, 200)
     agent = process_name(f"{world.namespace}-agent", "agent")
     process = hub.processes.find(agent)
 
@@ -92,7 +55,7 @@ def test_a_sealed_target_reports_and_its_charts_hold_no_token(hub, world, cluste
     hub.target.kubectl("apply", "--filename=-", stdin=printed.stdout)
     scenarios.reports_with(world, sealed)
     eventually(lambda: world.serials() == [2])
-    eventually(lambda: not tokens_in_registry(world))
+    assert not in_flux()
     assert hub.processes.find(agent) == process
     assert key not in hub.processes.log(agent).read_text()
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import jwt
 import yaml
 
+from legation.api import names
 from legation.sandbox.pod import LEGATION
 from tests.rig.api import GROUP, Refused, decoded, eventually
 
@@ -186,16 +187,23 @@ class World:
 
         return eventually(delivered)
 
-    def pull(self, repository, version, *flags):
-        """What real Helm renders from a chart in the registry."""
-        text = run(
-            "helm", "template", "x", repository, f"--version={version}", *(flags or ["--plain-http"]), env=self.env
-        ).stdout
+    def pull(self, repository, version, *flags, bootstrap=None):
+        """What real Helm renders from a chart in the registry, with the delivery key of the `bootstrap`'s Target."""
+        keys = [
+            f"--set-literal=deliveryKey={decoded(secret)['key']}"
+            for secret in self.api.list("Secret", labelSelector="app.kubernetes.io/component=delivery-record")
+            if (bootstrap or repository).endswith(
+                names.bootstrap_repository(self.namespace, secret["metadata"]["annotations"][f"{GROUP}/target"])
+            )
+        ]
+        flags = (*(flags or ["--plain-http"]), *keys)
+        text = run("helm", "template", "x", repository, f"--version={version}", *flags, env=self.env).stdout
         return [body for body in yaml.safe_load_all(text) if body and "kind" in body]
 
     def wrapper(self, delivery, unique_name="agent", *flags):
         (release,) = (release for release in delivery["releases"] if release["name"] == unique_name)
-        return {body["kind"]: body for body in self.pull(release["repository"], release["revision"], *flags)}
+        bodies = self.pull(release["repository"], release["revision"], *flags, bootstrap=delivery["repository"])
+        return {body["kind"]: body for body in bodies}
 
     def delivered_token(self, delivery, unique_name="agent", *flags):
         if (secret := self.wrapper(delivery, unique_name, *flags).get("Secret")) is None:

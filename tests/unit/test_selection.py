@@ -1,3 +1,4 @@
+import base64
 import io
 import json
 import tarfile
@@ -12,6 +13,7 @@ from legation.api.registry import RegistrySpec
 from legation.api.release import Artifact, Release
 from legation.api.selector import Selector
 from legation.delivery import render
+from legation.delivery.encryption import DeliveryKey
 from legation.delivery.selection import Candidate, Installed, secret_name, select
 from legation.errors import Blocked
 from legation.fleet.handoff import Credential
@@ -88,6 +90,7 @@ def wrapper(version="0.0.1", token="a", **spec):
         registry=RegistrySpec(hostname="example.com"),
         credential=Credential(token, token),
         secret_name="r-agent",
+        key=DeliveryKey(bytes(32)),
     )
     with tarfile.open(fileobj=io.BytesIO(chart.blobs[1])) as archive:
         return chart, {member.name.partition("/")[2]: archive.extractfile(member).read().decode() for member in archive}
@@ -115,6 +118,11 @@ def test_the_same_input_gives_the_same_chart_and_a_new_token_a_new_helm_release_
     before, after = (json.loads(files["objects/1.json"])["spec"] for _, files in (wrapper(), wrapper("0.0.2", "b")))
     assert before != after
     assert json.loads(wrapper()[1]["objects/0.json"])["spec"]["ref"] == {"tag": "1.0.0_b1"}
+
+
+def test_texts_that_begin_alike_share_no_block_of_ciphertext():
+    one, other = (base64.b64decode(DeliveryKey(bytes(32)).encrypt(b"a" * 64 + end)) for end in (b"1", b"2"))
+    assert all(one[start : start + 16] != other[start : start + 16] for start in range(0, len(one), 16))
 
 
 def test_versions_are_ordered_as_numbers_and_other_tags_are_ignored():

@@ -1,5 +1,5 @@
-# What `legation target join cluster-1 -n team-a` prints.
-# It needs the Secret regcred, of type kubernetes.io/dockerconfigjson, in flux-system.
+# What `legation target join cluster-1 -n team-a --no-key` prints. It needs two Secrets in flux-system:
+# legation.delivery-key, which --key-only prints, and regcred, of type kubernetes.io/dockerconfigjson.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -56,3 +56,7 @@ spec:
   - kind: ConfigMap
     name: legation.joined-target
     valuesKey: bootstrap-cluster-1
+  - kind: Secret
+    name: legation.delivery-key
+    valuesKey: values.yaml
+    optional: true

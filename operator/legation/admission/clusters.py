@@ -78,6 +78,8 @@ class ClusterRules:
         if (recipient := new.spec.credential_recipient) != (old.spec.credential_recipient if old else None):
             _check_recipient(recipient)
             await _need_tokens(author, [old] if old else [], "spec.credentialRecipient")
+        if old is not None and new.spec.credential_delivery == "Clear" != old.spec.credential_delivery:
+            await _need_tokens(author, [old], "spec.credentialDelivery")
 
     async def identity(self, author: Author, new: WorkloadIdentity, old: WorkloadIdentity | None) -> None:
         bodies = await self._fleet.client.list(resource_of(WorkloadIdentity), new.key[0])

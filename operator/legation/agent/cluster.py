@@ -114,6 +114,7 @@ class ClusterAgent:
             agent_version=__version__,
             releases=self._release_states(),
             pull_secret=self._pull_secret.state,
+            delivery_key_fingerprints=observe.key_fingerprints(self._releases),
             capacity=observe.capacity(self._nodes),
         )
 

@@ -7,7 +7,15 @@ from decimal import Decimal
 
 from legation.api import keys, names
 from legation.api.base import Json, Key
-from legation.api.report import MAX_MESSAGE, MAX_RELEASES, MAX_RESOURCES, MAX_WORKLOADS, Capacity, ReleaseState
+from legation.api.report import (
+    MAX_KEYS,
+    MAX_MESSAGE,
+    MAX_RELEASES,
+    MAX_RESOURCES,
+    MAX_WORKLOADS,
+    Capacity,
+    ReleaseState,
+)
 from legation.kube.client import quantity
 from legation.protocol.masking import masked
 
@@ -28,6 +36,8 @@ class Observed:
     """The namespace and name of the Helm release."""
     pull_login: Key | None
     """The namespace in which the bootstrap chart offers a pull login, and that login's ID."""
+    key_fingerprint: str
+    """Of the delivery key that its wrapper chart was given."""
 
 
 def read_helm_release(body: Json) -> Observed:
@@ -51,6 +61,7 @@ def read_helm_release(body: Json) -> Observed:
         is_wrapper=ours and meta["name"] == names.wrapper(state.name),
         release=(spec.get("targetNamespace") or meta["namespace"], spec.get("releaseName") or meta["name"]),
         pull_login=(meta["namespace"], login) if login else None,
+        key_fingerprint=annotations.get(keys.KEY_FINGERPRINT, "")[:64],
     )
 
 
@@ -112,6 +123,11 @@ def _combined(parts: list[Observed], unready: Callable[[Key], str | None]) -> Re
 
 def _not_ready(state: ReleaseState, why: str, message: str) -> ReleaseState:
     return state.model_copy(update={"ready": False, "reason": why, "message": message})
+
+
+def key_fingerprints(observed: Iterable[Observed]) -> tuple[str, ...]:
+    """A cluster has several if it is joined as several Targets."""
+    return tuple(sorted({part.key_fingerprint for part in observed if part.key_fingerprint}))[:MAX_KEYS]
 
 
 def read_node(body: Json) -> Mapping[str, str]:

@@ -55,6 +55,7 @@ TARGET_UID = f"{GROUP}/target-uid"
 RELEASE = f"{GROUP}/release"
 REVISION = f"{GROUP}/revision"
 PULL_LOGIN = f"{GROUP}/pull-login"
+KEY_FINGERPRINT = f"{GROUP}/delivery-key-fingerprint"
 
 
 def is_ours(labels: Mapping[str, str] | None) -> bool:

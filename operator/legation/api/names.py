@@ -12,6 +12,7 @@ BOOTSTRAP = "legation.bootstrap"
 _WRAPPER_SUFFIX = ".wrapper"
 USERDATA = "legation-userdata"
 JOINED = "legation.joined-target"
+DELIVERY_KEY = "legation.delivery-key"
 
 
 def digest(*parts: str, length: int = 12) -> str:
@@ -48,6 +49,11 @@ def target_of(identity_name: str) -> str | None:
 
 def credential_secret(target: str, serial: int) -> str:
     return f"{identity(target)}-{serial}"
+
+
+def delivery_key_secret(target: str) -> str:
+    """The Secret on the hub with the key that a Target's charts are encrypted to."""
+    return f"{identity(target)}-key"
 
 
 def split_credential_secret(name: str) -> tuple[str, int] | None:

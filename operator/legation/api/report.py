@@ -11,6 +11,7 @@ MAX_RELEASES = 500
 MAX_RESOURCES = 64
 MAX_MESSAGE = 512
 MAX_WORKLOADS = 2000
+MAX_KEYS = 16
 TOO_SOON = "one report a second"
 """The words by which an agent knows that refusal of the chart's admission policy."""
 
@@ -63,6 +64,10 @@ class TargetReportSpec(Model):
     """The state of the cluster's Flux HelmReleases."""
     pull_secret: PullSecretState | None = None
     """How far the cluster is with the login that its Registry delivers."""
+    delivery_key_fingerprints: Annotated[
+        tuple[Annotated[str, Field(max_length=64)], ...] | None, Field(max_length=MAX_KEYS)
+    ] = None
+    """The SHA-256 of each delivery key that Flux has read on the cluster."""
     capacity: Capacity | None = None
     """The cluster's size."""
     workloads: Annotated[

@@ -1,7 +1,7 @@
 """Target: a remote cluster."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -111,6 +111,10 @@ class TargetSpec(Model):
     credential_recipient: Annotated[str, Field(max_length=64, pattern="^[0-9a-f]{64}$")] | None = None
     """An X25519 public key in hex, from `legation target join --sealed`. Charts then carry the credential sealed to it.
     Setting, changing or removing it rotates the token, and needs `get` on the Target's credential Secret."""
+    credential_delivery: Literal["Encrypted", "Clear"] | None = None
+    """How charts carry a credential that is not sealed. `Encrypted` needs the key that `legation target join` prints.
+    `Clear` suits a registry with a login for each cluster, and needs `get` on the Target's credential Secret.
+    Unset, it is encrypted, but a cluster that had it in the clear changes over only once its agent reports the key."""
     flux_service_account: Name | None = None
     """The ServiceAccount, beside the bootstrap, as which Flux installs everything. Flux with multi-tenancy on needs
     one. `legation target join` prints it, so apply that again after a change."""
@@ -202,6 +206,10 @@ class Target(WithAgent):
     def registry_key(self) -> Key | None:
         ref = self.spec.render_registry_ref
         return ref.key(self.metadata.namespace) if ref else None
+
+    @property
+    def needs_delivery_key(self) -> bool:
+        return self.spec.credential_recipient is None and self.spec.credential_delivery != "Clear"
 
     @property
     def bootstrap_repository(self) -> str:

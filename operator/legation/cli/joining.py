@@ -11,6 +11,7 @@ from legation.api.registry import RegistrySpec
 from legation.api.release import Release
 from legation.api.target import Target
 from legation.cli.common import fetch
+from legation.delivery.encryption import DeliveryKey
 from legation.errors import Failure
 from legation.fleet.view import resource_of
 from legation.kube import resources, secrets
@@ -36,21 +37,29 @@ class NewKey:
         return [*home, resources.SECRETS.typed(secret)]
 
 
-def instructions(target: Target, registry: RegistrySpec, namespace: str, key: NewKey | None) -> Iterator[str]:
+def instructions(
+    target: Target, registry: RegistrySpec, namespace: str, key: NewKey | DeliveryKey | None, *, key_only: bool
+) -> Iterator[str]:
     yield f"Apply this to the cluster of Target {'/'.join(target.key)}. It needs Flux 2.7 or later."
+    if isinstance(key, NewKey):
+        yield f"The Secret {key.secret[1]} is the only copy of a private key. Keep it out of Git."
+    elif key:
+        yield f"The Secret {names.DELIVERY_KEY} decrypts the token. Keep it out of Git: --no-key prints the rest."
+    elif target.needs_delivery_key:
+        yield f"A token arrives only if the cluster also has the Secret {names.DELIVERY_KEY}, from --key-only."
+    elif target.spec.credential_recipient:
+        yield f"The token is sealed, so the agent's namespace needs its Secret {RECIPIENT_SECRET}."
+        yield "If that is lost, make another with --sealed --replace-key."
+    elif not registry.target_pull_secret_name and not registry.target_ca_secret_name:
+        yield "It needs no Secret: the Registry names none."
+    if key_only:
+        return
     if pull := registry.target_pull_secret_name:
         yield f"It needs the Secret {pull} in {namespace} there, with a pull login for {registry.hostname}."
         yield f"Its type must be {pull_login.SECRET_TYPE}, as `kubectl create secret docker-registry` makes it."
         yield "Flux ignores one of type Opaque, and pulls anonymously."
     if ca := registry.target_ca_secret_name:
         yield f"It needs the Secret {ca} in {namespace} there, with the CA of {registry.hostname} in ca.crt."
-    if key:
-        yield f"The Secret {key.secret[1]} is the only copy of a private key. Keep it out of Git."
-    elif target.spec.credential_recipient:
-        yield f"The token is sealed, so the agent's namespace needs its Secret {RECIPIENT_SECRET}."
-        yield "If that is lost, make another with --sealed --replace-key."
-    elif not pull and not ca:
-        yield "It needs no Secret: the Registry names none."
     if account := target.spec.flux_service_account:
         yield f"Flux installs everything as the ServiceAccount {account}, which this makes a cluster-admin."
     yield f"If the ConfigMap {names.JOINED} is refused as immutable, the cluster is joined under another name,"

@@ -33,8 +33,11 @@ def join(
         bool, typer.Option("--sealed", help="Make a key pair, print its private half, and seal the token to it.")
     ] = False,
     replace_key: Annotated[
-        bool, typer.Option("--replace-key", help="With --sealed, replace the Target's present key.")
+        bool,
+        typer.Option("--replace-key", help="Replace the delivery key or, with --sealed, the key pair. This rotates."),
     ] = False,
+    no_key: Annotated[bool, typer.Option("--no-key", help="Print only the objects that may go into Git.")] = False,
+    key_only: Annotated[bool, typer.Option("--key-only", help="Print only the Secret with the key.")] = False,
     agent_namespace: Annotated[
         str | None,
         typer.Option(help="With --sealed, the agent's namespace on the target. Defaults to that of its Release."),
@@ -42,26 +45,28 @@ def join(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Print the Flux objects to apply once on the target cluster, and name the Secrets that they need."""
+    """Print what to apply once on the target cluster: a Secret with its key, and the Flux objects."""
     import re
 
     from legation.api import times
     from legation.api.base import LABEL
     from legation.api.registry import Registry, RegistrySpec
     from legation.api.target import Target
-    from legation.cli import joining
+    from legation.cli import delivery_key, joining
+    from legation.delivery.encryption import DeliveryKey
     from legation.delivery.joining import first_contact
     from legation.fleet.view import resource_of
     from legation.protocol import sealing
 
     times.duration_setting("--interval", interval, "1s", "24h")
-    if replace_key and not sealed:
-        raise Failure("--replace-key goes with --sealed")
+    if no_key and (key_only or sealed):
+        other = "--key-only" if key_only else "--sealed, whose key is printed only once"
+        raise Failure(f"--no-key cannot go with {other}")
     for flag, value in (("--flux-namespace", flux_namespace), ("--agent-namespace", agent_namespace)):
         if value is not None and (len(value) > 63 or not re.fullmatch(LABEL, value)):
             raise Failure(f"{flag} is {value!r}, which is not a namespace's name")
 
-    async def look_up() -> tuple[Target, RegistrySpec, joining.NewKey | None]:
+    async def look_up() -> tuple[Target, RegistrySpec, joining.NewKey | DeliveryKey | None]:
         async with await connect(kubeconfig, context) as client:
             target = await fetch(client, Target, namespace, name)
             if target.registry_key is None:
@@ -70,19 +75,27 @@ def join(
                 )
             if (body := await client.get(resource_of(Registry), target.registry_key)) is None:
                 raise Failure(f"Registry {'/'.join(target.registry_key)} does not exist; create it first")
-            registry, key = Registry.model_validate(body).spec, None
+            registry = Registry.model_validate(body).spec
             if sealed:  # last, since nothing may fail between this and printing the key
                 agents = await joining.annotated_releases(client, target)
-                key = joining.new_key(agents, flux_namespace=flux_namespace, asked=agent_namespace)
-                await joining.set_recipient(client, target, sealing.recipient_of(key.private), replace=replace_key)
-            return target, registry, key
+                pair = joining.new_key(agents, flux_namespace=flux_namespace, asked=agent_namespace)
+                await joining.set_recipient(client, target, sealing.recipient_of(pair.private), replace=replace_key)
+                return target, registry, pair
+            if replace_key:
+                replaced = await delivery_key.replace(client, target)
+                return target, registry, None if no_key else replaced
+            return target, registry, None if no_key else await delivery_key.read(client, target, needed=key_only)
 
     target, registry, key = run(look_up())
-    for line in joining.instructions(target, registry, flux_namespace, key):
+    objects = [] if key_only else first_contact(target, registry, namespace=flux_namespace, interval=interval)
+    for line in joining.instructions(target, registry, flux_namespace, key, key_only=key_only):
         typer.echo(f"# {line}")
-    objects = first_contact(target, registry, namespace=flux_namespace, interval=interval)
-    print_manifests([*key.objects(target, flux_namespace), *objects] if key else objects)
-    if key:
+    if isinstance(key, DeliveryKey):
+        objects.insert(0, key.on_cluster(flux_namespace))
+    elif key:
+        objects[:0] = key.objects(target, flux_namespace)
+    print_manifests(objects)
+    if isinstance(key, joining.NewKey):
         typer.echo(
             f"The key goes into the namespace {key.secret[0]}, {key.because}.\n"
             f"Target {'/'.join(target.key)} is sealed from its next token on. If it is kept in Git, put in its spec:\n"

@@ -153,6 +153,10 @@ class Held(Child):
         return self.annotations.get(RECIPIENT)
 
     @property
+    def token_id(self) -> str | None:
+        return self.annotations.get(TOKEN_ID)
+
+    @property
     def blank(self) -> bool:
         """Made for a token that a crash or an error kept from being written."""
         return TOKEN_ID not in self.annotations and not self.kubeconfig_digest and not self.terminating
@@ -172,6 +176,7 @@ class Report(Child):
     releases: tuple[tuple[str, str, str | None], ...] = ()
     """For each Release of ours: its uniqueName, its revision, and None if it is ready or else what is wrong."""
     pull_secret: PullSecretState | None = None
+    key_fingerprints: tuple[str, ...] | None = None
 
     @classmethod
     def read(cls, body: Json) -> Self:
@@ -180,6 +185,7 @@ class Report(Child):
             body,
             credential_id=spec.credential_id,
             pull_secret=shared(spec.pull_secret),
+            key_fingerprints=spec.delivery_key_fingerprints,
             hub_digest=shared(spec.hub_digest or ""),
             # A report dated in the future must not keep a dead agent connected.
             heard_at=min(spec.last_report_time, times.now()) if spec.last_report_time else None,

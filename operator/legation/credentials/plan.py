@@ -8,8 +8,9 @@ from typing import Literal
 from legation.api import names
 from legation.api.kubeconfig import Claims
 from legation.credentials.children import ROTATION, Held, Report
+from legation.fleet.handoff import Withdrawal
 
-Cause = Literal["First", "Requested", "Renewal", "Replaced", "Recipient"]
+Cause = Literal["First", "Requested", "Renewal", "Replaced", "Recipient", "Withdrawn"]
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ def plan_minting(
     request: str | None,
     now: datetime,
     recipient: str | None = None,
+    withdrawn: str | None = None,
 ) -> Mint | Keep:
     newest = newest_minted(secrets)
     used = max(last_serial, newest.serial if newest else 0)
@@ -59,6 +61,8 @@ def plan_minting(
         return Mint(serial, "Replaced" if used else "First")
     if held.recipient != recipient:
         return Mint(serial, "Recipient")
+    if held.claims.id == withdrawn:
+        return Mint(serial, "Withdrawn")
     if request is not None and request_mark(request) != held.annotations.get(ROTATION):
         return Mint(serial, "Requested")
     due = renew_at(held.claims)
@@ -81,7 +85,21 @@ def awaited(held: Held, report: Report | None, carriers: Mapping[str, str | None
     return None
 
 
-def plan_retirement(secrets: Sequence[Held], held: Held, *, proven: bool, now: datetime) -> list[Held]:
-    """Without proof only Secrets that can serve nobody go, which bounds their number while a Target is offline."""
+def beyond_proof(withdrawal: Withdrawal | None, *, delivered: bool, silent: bool) -> str | None:
+    """The withdrawn token, if nothing is left that could prove its successor.
+
+    An agent that falls silent after a Release has lost the token may have been uninstalled with that Release.
+    """
+    return withdrawal.token if withdrawal and (not delivered or (withdrawal.by_release and silent)) else None
+
+
+def plan_retirement(
+    secrets: Sequence[Held], held: Held, *, proven: bool, now: datetime, given_up: str | None = None
+) -> list[Held]:
+    """Without proof only Secrets that can serve nobody go, which bounds their number while a Target is offline.
+
+    So do the one with the token `given_up`, and those before it.
+    """
+    last = max((secret.serial for secret in secrets if given_up and secret.token_id == given_up), default=0)
     older = (secret for secret in secrets if secret.serial < held.serial)
-    return [secret for secret in older if proven or secret.blank or secret.terminating or secret.expired(now)]
+    return [s for s in older if proven or s.serial <= last or s.blank or s.terminating or s.expired(now)]

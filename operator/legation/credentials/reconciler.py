@@ -29,6 +29,7 @@ _CAUSES: dict[plan.Cause, str] = {
     "Renewal": "because under 20% of the last token's lifetime was left",
     "Replaced": "because the last token was revoked, lost or dead",
     "Recipient": "because spec.credentialRecipient changed",
+    "Withdrawn": "because {because}",
 }
 
 
@@ -62,6 +63,10 @@ class CredentialReconciler:
         for cause in _CAUSES:
             _MINTED.labels(cause)
 
+    @property
+    def enabled(self) -> bool:
+        return self._tokens is not None
+
     async def run(self) -> None:
         if self._tokens is None or self._hub is None:
             await self.queue.run()
@@ -74,13 +79,23 @@ class CredentialReconciler:
         self.queue.add(key)
 
     def credential_for(self, target: Target) -> Credential | NoCredential:
-        if self._tokens is None or target.revoked:
+        if target.revoked or (self._tokens is None and not self.identities.secrets_of(target.key)):
             return NoCredential.WITHHELD
+        if self._tokens is None:
+            return NoCredential.PENDING
         held = self._tokens.current(target, times.now())
         if held is None or held.claims is None or held.recipient != target.spec.credential_recipient:
             return NoCredential.PENDING
         content = held.sealed if held.recipient else self._tokens.kubeconfig_of(target, held.token)
         return Credential(held.claims.id, content) if content else NoCredential.PENDING
+
+    def newest_token_of(self, key: Key) -> str | None:
+        newest = plan.newest_minted(self.identities.secrets_of(key))
+        return newest.token_id if newest else None
+
+    def key_fingerprints_of(self, key: Key) -> tuple[str, ...] | None:
+        report = self.identities.reports.get(key)
+        return report.key_fingerprints if report else None
 
     def pull_secret_of(self, key: Key) -> PullSecretState | None:
         report = self.identities.reports.get(key)
@@ -117,14 +132,15 @@ class CredentialReconciler:
         known = Found(target.status.condition(conditions.CREDENTIAL_READY), target.status.agent_credential)
         if target.revoked and (self._tokens or self.identities.exist_for(target.key)):
             return await self._revoke(target)
-        if self._hold:
+        if self._hold or self._tokens is None or self._hub is None:
             if self.identities.was_revoked(target):
                 await self.identities.cut_off(target)
-                return Found(status.LIFTED)
-            return known
-        if self._tokens is None or self._hub is None:
-            await self.identities.remove(target.key)
+                return Found(status.LIFTED if self._hold else status.DISABLED)
+            if self._hold:
+                return known
             await self._fleet.pin_revocation(self._fleet.targets, target)
+            if self.identities.secrets_of(target.key):
+                return Found(status.NOT_RENEWED, known.credential)
             return Found(status.DISABLED)
         if until := await self.identities.establish(target, now):
             lifted = known.condition is not None and known.condition.reason == "Revoked"
@@ -136,16 +152,13 @@ class CredentialReconciler:
             await self.identities.cut_off(target)
         finally:
             await self._fleet.pin_revocation(self._fleet.targets, target)
-        if self._hold:
-            return Found(status.REVOKED)
-        if self._tokens is None:
-            await self.identities.remove(target.key)
-            return Found(status.DISABLED)
-        await self.identities.keep_in_place(target)
+        if self._tokens and not self._hold:
+            await self.identities.keep_in_place(target)
         return Found(status.REVOKED)
 
     async def _keep_fresh(self, target: Target, tokens: Tokens, hub: Hub, now: datetime) -> Found:
         await tokens.catch_up(target)
+        withdrawal = self.deliveries.withdrawal_for(target.key)
         step = plan.plan_minting(
             self.identities.secrets_of(target.key),
             tokens.current(target, now),
@@ -153,6 +166,7 @@ class CredentialReconciler:
             request=target.rotation_request,
             now=now,
             recipient=target.spec.credential_recipient,
+            withdrawn=withdrawal.token if withdrawal else None,
         )
         if isinstance(step, plan.Mint):
             await tokens.mint(target, step.serial)
@@ -162,13 +176,17 @@ class CredentialReconciler:
             raise Blocked("MintFailed", "The identity changed while its token was minted; it is tried again.")
         if isinstance(step, plan.Mint):
             reason = "Issued" if step.cause == "First" else "Rotated"
-            self._fleet.event(target, reason, f"Minted Secret {held.key[1]} {_CAUSES[step.cause]}.")
+            cause = _CAUSES[step.cause].format(because=withdrawal and withdrawal.because)
+            self._fleet.event(target, reason, f"Minted Secret {held.key[1]} {cause}.")
         await tokens.repair(target, held)
 
         rendered = self.deliveries.outcome_for(target)
-        awaited = plan.awaited(held, self.identities.reports.get(target.key), rendered.carriers if rendered else None)
+        report = self.identities.reports.get(target.key)
+        awaited = plan.awaited(held, report, rendered.carriers if rendered else None)
+        silent = status.connection(report, now)[0].reason == "HeartbeatMissed"
+        given_up = plan.beyond_proof(withdrawal, delivered=self.deliveries.delivers_token_to(target.key), silent=silent)
         secrets = self.identities.secrets_of(target.key)
-        retired = plan.plan_retirement(secrets, held, proven=awaited is None, now=now)
+        retired = plan.plan_retirement(secrets, held, proven=awaited is None, now=now, given_up=given_up)
         for secret in retired:
             await self.identities.secrets.delete(secret.key, secret.uid)
             self._fleet.event(target, "Retired", f"Deleted Secret {secret.key[1]}, whose token is no longer in use.")
@@ -206,7 +224,8 @@ class CredentialReconciler:
         fresh = status.summary(target, found.condition, rendered, hold=self._hold)
         registered = self._fleet.remarks.on(target, conditions.WORKLOADS_REGISTERED) if target.spec.spire else None
         changeable = self._fleet.remarks.on(target, conditions.CHANGES_READY) if target.spec.changes else None
-        fresh += filter(None, (found.condition, rendered, connected, registered, changeable))
+        key_trouble = outcome.key_trouble if outcome else target.status.condition(conditions.DELIVERY_KEY_APPLIED)
+        fresh += filter(None, (found.condition, rendered, key_trouble, connected, registered, changeable))
         await self._fleet.report(
             self._fleet.targets, target, fresh, now=now, agent_credential=found.credential, delivery=delivery
         )

@@ -17,6 +17,12 @@ _NEEDS_A_PERSON = ("Conflict", "Revoked")
 DISABLED = conditions.false(
     CREDENTIAL_READY, "Disabled", "Agent credentials are off; set controller.agent.apiserverURL to switch them on."
 )
+NOT_RENEWED = conditions.false(
+    CREDENTIAL_READY,
+    "Disabled",
+    "controller.agent.apiserverURL is empty, so this Target's tokens work until they expire and are not renewed. "
+    "Set it again, or revoke the Target.",
+)
 REVOKED = conditions.false(
     CREDENTIAL_READY,
     "Revoked",

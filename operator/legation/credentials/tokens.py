@@ -1,8 +1,6 @@
 """Mints tokens into Secrets, and notices those that have died early."""
 
 import asyncio
-import logging
-from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
 
@@ -12,14 +10,12 @@ from legation.api.target import Target
 from legation.credentials import children, plan
 from legation.credentials.children import Held
 from legation.credentials.identity import Identities
+from legation.credentials.probe import Probe, Probed
 from legation.credentials.settings import Hub
 from legation.errors import Blocked, Failure
 from legation.fleet.view import Fleet
 from legation.kube import resources, secrets
-from legation.kube.client import ApiError
 from legation.protocol import sealing
-
-log = logging.getLogger(__name__)
 
 _PROBE_SECONDS = 10
 
@@ -100,22 +96,18 @@ class Tokens:
         await self._identities.secrets.patch(held.key, held.uid, wanted)
 
     async def probe(self, wake: Callable[[Key], None]) -> None:
-        """Try one token of each signing key, for ever. The rest are tried only if that one is refused."""
+        """Look for dead tokens, for ever."""
+        probe = Probe(self._fleet.client)
         while True:
-            groups: defaultdict[str, list[tuple[Key, str, str]]] = defaultdict(list)
             now = times.now()
-            for target in self._fleet.targets:
-                if not target.revoked and (held := self.current(target, now)) and held.claims:
-                    groups[held.claims.signer].append((target.key, held.claims.id, held.token))
-            try:
-                for group in groups.values():
-                    for key, token_id, token in group:
-                        if await self._fleet.client.accepts(token):
-                            break
-                        self._rejected[key] = token_id
-                        wake(key)
-            except ApiError as error:
-                log.warning("Checking that tokens still work: %s", error)
+            tokens = [
+                Probed(target.key, held.claims.id, held.claims.signer, held.token)
+                for target in self._fleet.targets
+                if not target.revoked and (held := self.current(target, now)) and held.claims
+            ]
+            for dead in await probe.dead(tokens):
+                self._rejected[dead.target] = dead.id
+                wake(dead.target)
             await asyncio.sleep(_PROBE_SECONDS)
 
     async def _vetted(self, target: Target, token: str) -> kubeconfig.Claims:

@@ -65,7 +65,8 @@ class Graph:
             )
             for via, key in sorted(missing.items())
         )
-        return select([*self._resolve(references), *gone], pushed, dangling)
+        shown = target.status.delivery.releases if target.status.delivery else ()
+        return select([*self._resolve(references), *gone], pushed, dangling, shown)
 
     def _references(self, target: Target) -> dict[str, Key]:
         """Profiles are read directly. Waiting for their bindings would uninstall a Release whenever one is late."""

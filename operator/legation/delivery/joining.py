@@ -4,7 +4,7 @@ from legation.api import names
 from legation.api.base import Json
 from legation.api.registry import RegistrySpec
 from legation.api.target import Target
-from legation.delivery import flux
+from legation.delivery import encryption, flux
 from legation.kube.resources import CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, SERVICE_ACCOUNTS
 
 
@@ -14,7 +14,8 @@ def first_contact(target: Target, registry: RegistrySpec, *, namespace: str, int
     name = names.bootstrap_source(target.bootstrap_chart)
     source = flux.source(name, registry, url, flux.NEWEST, insecure=registry.plain_http, interval=interval)
     release = flux.own_release(names.BOOTSTRAP, source, account)
-    release["spec"]["valuesFrom"] = [{"kind": "ConfigMap", "name": names.JOINED, "valuesKey": target.bootstrap_chart}]
+    guard = {"kind": "ConfigMap", "name": names.JOINED, "valuesKey": target.bootstrap_chart}
+    release["spec"]["valuesFrom"] = [guard, dict(encryption.VALUES_FROM)]
     objects = [_within(namespace, body) for body in (chart_name_guard(target), source, release)]
     return [*_administrator(namespace, account), *objects] if account else objects
 

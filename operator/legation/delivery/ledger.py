@@ -1,16 +1,20 @@
 """Where each Target's charts are, written down before they are pushed.
 
 A Target has no finalizer, so this record is what lets its charts be removed once it, or its whole namespace, is gone.
-It is a ConfigMap in the operator's namespace, and changes only when a chart is added, moved or removed.
+It is a ConfigMap in the operator's namespace, and changes only when a chart is added, moved or removed, or when the
+token's readers change.
 """
 
 from datetime import datetime
 
 from legation.api import keys, names
-from legation.api.base import Json, Key, Model
+from legation.api.base import Changeable, Json, Key, Model
 from legation.api.registry import RegistrySpec
+from legation.api.target import Target
 from legation.delivery.pull_trial import SealedLogin
+from legation.delivery.readers import Form, Readers, address_of
 from legation.delivery.selection import Installed
+from legation.fleet.handoff import Withdrawal
 from legation.fleet.stored import Format
 from legation.fleet.view import Fleet
 from legation.kube.client import ApiError
@@ -27,7 +31,7 @@ class Place(Model):
     repositories: tuple[str, ...]
 
 
-class Record(Model):
+class Record(Changeable):
     target: Key
     places: tuple[Place, ...] = ()
     releases: dict[str, Installed] = {}
@@ -35,8 +39,18 @@ class Record(Model):
     floor: str = "0.0.0"
     """The highest version among the charts that were removed."""
     sealed_login: SealedLogin | None = None
+    readers: Readers | None = None
+    withdrawal: Withdrawal | None = None
     abandoned_at: datetime | None = None
     """When the Target went or gave up its Registry."""
+
+    def readers_of(self, target: Target) -> Readers:
+        """A record that names none is new, or is from the first release, which did not encrypt."""
+        releases = tuple(sorted(label for label, release in self.releases.items() if release.annotated))
+        if self.readers or not (releases and self.places):
+            return self.readers or Readers()
+        form: Form = "Sealed" if target.spec.credential_recipient else "Clear"
+        return Readers(form=form, registry=address_of(self.places[0].spec), releases=releases)
 
     def leftovers(self, in_use: Place | None) -> list[Place]:
         """The recorded repositories that are not `in_use`."""

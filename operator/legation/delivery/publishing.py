@@ -1,6 +1,6 @@
 """Brings a Target's charts in a registry up to date. The registry, not our memory, says what is already there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,8 +9,9 @@ from legation.api.base import Json
 from legation.api.registry import RegistrySpec
 from legation.api.target import Delivery, RenderedRelease, Target
 from legation.delivery import render
+from legation.delivery.encryption import DeliveryKey
 from legation.delivery.pull_trial import PullLogin, SealedLogin
-from legation.delivery.selection import Selection, secret_name
+from legation.delivery.selection import Candidate, Selection, secret_name
 from legation.errors import Blocked
 from legation.fleet.handoff import Credential, NoCredential
 from legation.oci import versions
@@ -30,6 +31,24 @@ class Published:
     superseded: list[tuple[str, Version]]
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What goes into a Target's charts besides its Releases."""
+
+    credential: Credential | NoCredential
+    key: DeliveryKey | None
+    spire: Json | Blocked
+    offer: PullLogin | SealedLogin | None
+
+    def suffice_for(self, candidate: Candidate) -> bool:
+        release = candidate.release
+        return not (
+            isinstance(candidate.chart, Blocked)
+            or (release.wants_spire and isinstance(self.spire, Blocked))
+            or (release.wants_credential and self.credential is NoCredential.PENDING)
+        )
+
+
 def repositories_of(target: Target, selection: Selection) -> list[str]:
     """The bootstrap's first, then each wrapper's."""
     wrappers = (names.wrapper_repository(*target.key, unique_name) for unique_name in selection.chosen)
@@ -41,12 +60,17 @@ async def publish(
     registry: RegistrySpec,
     target: Target,
     selection: Selection,
-    credential: Credential | NoCredential,
-    spire: Json | Blocked,
-    offer: PullLogin | SealedLogin | None,
+    contents: Contents,
+    installed: Collection[str],
     floor: Version,
 ) -> Published:
-    """Wrappers go first and the bootstrap last, so Flux is never pointed at a chart that is not there."""
+    """Wrappers go first and the bootstrap last, so Flux finds the charts that it is pointed at.
+
+    Flux uninstalls what a bootstrap leaves out. So a Release that may be `installed` stays in it, even if its wrapper
+    can be neither rendered nor found. Flux then leaves it running, and waits for the chart.
+    """
+    shown = {entry.name: entry.revision for entry in target.status.delivery.releases} if target.status.delivery else {}
+    spire, key = contents.spire, contents.key
     bootstrap, *wrappers = paths = repositories_of(target, selection)
     found = {path: versions.among(await client.tags(registry.path(path))) for path in paths}
     fresh = max([floor, *(version for known in found.values() for version in known)]).next()
@@ -65,14 +89,13 @@ async def publish(
     carriers: dict[str, str | None] = dict.fromkeys(selection.awaits_credential)
     for path, (unique_name, candidate) in zip(wrappers, selection.chosen.items(), strict=True):
         release, chart = candidate.release, candidate.chart
-        given = credential if release.wants_credential else NoCredential.WITHHELD
+        given = contents.credential if release.wants_credential else NoCredential.WITHHELD
         if release.wants_credential:
             carriers[unique_name] = None
-        if release.wants_spire and isinstance(spire, Blocked):
-            chart = spire
-            if not (found[path] and spire.reason == "AwaitingSpire"):  # the last bundle serves until SPIRE is back
-                problems.append(Blocked(spire.reason, f"Release {candidate.label}: {spire}"))
-        if not isinstance(chart, Blocked) and given is not NoCredential.PENDING:
+        # The last bundle serves until SPIRE is back.
+        if release.wants_spire and isinstance(spire, Blocked) and not (found[path] and spire.reason == "AwaitingSpire"):
+            problems.append(Blocked(spire.reason, f"Release {candidate.label}: {spire}"))
+        if not isinstance(chart, Blocked) and contents.suffice_for(candidate):
             make = partial(
                 render.wrapper,
                 target.wrapper_chart(unique_name),
@@ -83,6 +106,7 @@ async def publish(
                 account=target.spec.flux_service_account,
                 credential=given if isinstance(given, Credential) else None,
                 secret_name=secret_name(release, selection.chosen),
+                key=key,
                 spire=spire if release.wants_spire and not isinstance(spire, Blocked) else None,
             )
             await settle(path, make, Version())
@@ -90,17 +114,24 @@ async def publish(
                 carriers[unique_name] = str(kept[path])
         elif found[path]:
             kept[path] = found[path][-1]
-        else:
+        elif unique_name not in installed and unique_name not in shown:
             continue
+        revision = str(kept.get(path) or shown.get(unique_name) or Version())
         releases.append(
-            RenderedRelease(
-                name=unique_name, release=candidate.label, repository=registry.url(path), revision=str(kept[path])
-            )
+            RenderedRelease(name=unique_name, release=candidate.label, repository=registry.url(path), revision=revision)
         )
     agents = {
         name: c.release.spec.target_namespace for name, c in selection.chosen.items() if c.release.wants_credential
     }
-    whole = partial(render.bootstrap, target=target, registry=registry, releases=releases, offer=offer, agents=agents)
+    whole = partial(
+        render.bootstrap,
+        target=target,
+        registry=registry,
+        releases=releases,
+        offer=contents.offer,
+        agents=agents,
+        key=key,
+    )
     await settle(bootstrap, whole, floor)
     return Published(
         Delivery(repository=registry.url(bootstrap), version=str(kept[bootstrap]), releases=tuple(releases)),

@@ -96,4 +96,7 @@ def _obstacle(target: Target, state: PullSecretState | None, login: PullLogin) -
         return None if state.in_use else state.message or "Flux is trying the new login."
     if target.revoked:
         return "The Target is revoked, so it is not given the new login."
-    return "Its agent has not reported on the new login. It must be connected, and installed by an annotated Release."
+    return (
+        "Its agent has not reported on the new login. It must be connected, and installed by an annotated Release, "
+        "on a cluster with the present output of `legation target join`."
+    )

@@ -1,23 +1,27 @@
 """Keeps each Target's charts in its Registry. The outcome goes to the Target reconciler, which writes the status."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from prometheus_client import Counter
 
 from legation.api import conditions, names, times
 from legation.api.base import Condition, Key
+from legation.api.registry import Registry
 from legation.api.target import Target
-from legation.delivery import publishing, pull_trial
+from legation.delivery import publishing, pull_trial, readers
+from legation.delivery.delivery_keys import DeliveryKeys
+from legation.delivery.encryption import DeliveryKey
 from legation.delivery.graph import Graph
 from legation.delivery.ledger import Ledger, Place, Record
 from legation.delivery.pull_secrets import PullSecrets
+from legation.delivery.readers import Readers
 from legation.delivery.registries import Registries
 from legation.delivery.selection import Selection
 from legation.delivery.sweep import Sweeper
 from legation.errors import Blocked, Failure
 from legation.fleet.attestation import Attestation
-from legation.fleet.handoff import Credential, Credentials, NoCredential, Rendered
+from legation.fleet.handoff import Credential, Credentials, NoCredential, Rendered, Withdrawal
 from legation.fleet.view import Fleet
 from legation.kube.queue import WorkQueue
 from legation.kube.resources import NAMESPACES
@@ -44,6 +48,7 @@ class _Basis:
     generation: int
     credential: str | NoCredential
     """A digest of what is delivered, since the same token may come with another address or CA."""
+    reported_keys: tuple[str, ...] | None
 
 
 class DeliveryReconciler:
@@ -67,6 +72,7 @@ class DeliveryReconciler:
             lane_of=self._lane_of,
             max_backoff=60,
         )
+        self._keys = DeliveryKeys(fleet, self.queue.add)
 
     async def run(self) -> None:
         try:
@@ -92,7 +98,13 @@ class DeliveryReconciler:
         if target.registry_key is None:
             return Rendered(_BY_HAND if self._graph.candidates(target) else _NOTHING, None)
         basis, outcome = self._outcomes.get(target.key, (None, None))
-        return outcome if basis == _basis(target, self.credentials.credential_for(target)) else None
+        return outcome if basis == self._basis(target, self.credentials.credential_for(target)) else None
+
+    def withdrawal_for(self, key: Key) -> Withdrawal | None:
+        return record.withdrawal if (record := self.ledger.of(key)) else None
+
+    def delivers_token_to(self, key: Key) -> bool:
+        return bool((record := self.ledger.of(key)) and record.readers and record.readers.releases)
 
     async def _reconcile(self, key: Key) -> datetime | None:
         target = self._fleet.targets.get(key)
@@ -102,44 +114,59 @@ class DeliveryReconciler:
                 self.credentials.wake(key)
             return await self._abandon(key, target)
         credential = self.credentials.credential_for(target)
+        basis = self._basis(target, credential)
         try:
-            return await self._deliver(target, target.registry_key, credential)
+            return await self._deliver(target, target.registry_key, credential, basis)
         except Failure as error:
             reason = error.reason if isinstance(error, Blocked) else "RenderFailed"
             condition = conditions.false(conditions.RELEASES_RENDERED, reason, str(error))
             annotated = (c.unique_name or c.label for c in self._graph.candidates(target) if c.release.wants_credential)
+            trouble = target.status.condition(conditions.DELIVERY_KEY_APPLIED)
             self._conclude(
-                target, credential, Rendered(condition, target.status.delivery, dict.fromkeys(sorted(annotated)))
+                target, basis, Rendered(condition, target.status.delivery, dict.fromkeys(sorted(annotated)), trouble)
             )
             raise
 
-    async def _deliver(self, target: Target, registry_key: Key, credential: Credential | NoCredential) -> datetime:
-        registry = self._graph.registry_of(target, registry_key)
-        client = await self.registries.client_for(registry)
+    async def _deliver(
+        self, target: Target, registry_key: Key, credential: Credential | NoCredential, basis: _Basis
+    ) -> datetime:
         record = self.ledger.of(target.key) or Record(target=target.key)
         selection = self._graph.select(target, record.releases)
         dropped = {installed.unique_name for installed in record.releases.values()} - selection.chosen.keys()
         if dropped and await self._is_going(target):
             return times.now() + _SWEEP_RETRY
+        key = await self._key_for(target)
+        now_read_by = self._readers(target, registry_key, record, selection, key, basis.reported_keys)
+        record = await self._with_readers(target, record, now_read_by)  # first, so that no registry holds it up
+
+        registry = self._graph.registry_of(target, registry_key)
+        client = await self.registries.client_for(registry)
         repositories = tuple(publishing.repositories_of(target, selection))
         place = Place(registry=registry_key, spec=registry.spec, repositories=repositories)
         login = None if credential is NoCredential.WITHHELD else await self._pull_secrets.login_for(registry)
         sealed = pull_trial.sealed_for(target, login, record.sealed_login)
         offer = sealed if target.spec.credential_recipient else login
-        record = _intending(record, place, selection).model_copy(update={"sealed_login": sealed})
+        if isinstance(key, Blocked):
+            selection = replace(selection, problems=(key, *selection.problems))
+        used_key = key if isinstance(key, DeliveryKey) and now_read_by.form == "Encrypted" else None
+        if now_read_by.form == "Encrypted" and used_key is None:
+            credential, offer = NoCredential.PENDING if isinstance(credential, Credential) else credential, None
+        contents = publishing.Contents(credential, used_key, self._attestation.values_for(target), offer)
+        record = _intending(record, place, selection, contents).but(sealed_login=sealed)
         await self.ledger.write(record)
 
         shown = [target.status.delivery.version] if target.status.delivery else []
         floor = max(versions.among([record.floor, *shown]))
-        spire = self._attestation.values_for(target)
-        published = await publishing.publish(client, registry.spec, target, selection, credential, spire, offer, floor)
+        installed = {release.unique_name for release in record.releases.values()}
+        published = await publishing.publish(client, registry.spec, target, selection, contents, installed, floor)
         if published.pushed:
             _PUSHES.inc()
             self._fleet.event(
                 target, "Rendered", f"Pushed {published.delivery.repository}:{published.delivery.version}."
             )
         condition = _condition(selection, credential, published)
-        self._conclude(target, credential, Rendered(condition, published.delivery, published.carriers))
+        trouble = readers.key_trouble(target, now_read_by, basis.reported_keys)
+        self._conclude(target, basis, Rendered(condition, published.delivery, published.carriers, trouble))
 
         try:
             for path, version in published.superseded:
@@ -151,15 +178,53 @@ class DeliveryReconciler:
         spread = int(names.digest(target.metadata.uid), 16) % (_RECHECK_SECONDS // 3)
         return times.now() + timedelta(seconds=_RECHECK_SECONDS - spread)
 
+    async def _key_for(self, target: Target) -> DeliveryKey | Blocked | None:
+        if target.needs_delivery_key and (self.credentials.enabled or self._keys.exists_for(target.key)):
+            return await self._keys.ensure(target.key)
+        return None
+
+    def _readers(
+        self,
+        target: Target,
+        registry_key: Key,
+        record: Record,
+        selection: Selection,
+        key: DeliveryKey | Blocked | None,
+        reported_keys: tuple[str, ...] | None,
+    ) -> Readers:
+        """A Registry or a key that is merely missing changes nothing: a typo must not cut an agent off."""
+        before = record.readers_of(target)
+        fingerprint = key.fingerprint if isinstance(key, DeliveryKey) else before.key if key else ""
+        form = readers.form_for(target, before, fingerprint, reported_keys)
+        if not self._fleet.may_refer(target, Registry, registry_key):
+            return Readers(form=form, key=fingerprint)
+        registry = self._fleet.registries.get(registry_key)
+        address = readers.address_of(registry.spec) if registry else before.registry
+        return Readers(form=form, key=fingerprint, registry=address, releases=selection.annotated)
+
+    async def _with_readers(self, target: Target, record: Record, after: Readers) -> Record:
+        """Written at once if the token must now be replaced."""
+        before, record = record.readers_of(target), record.but(readers=after)
+        if withdrawal := readers.withdrawal(before, after, self.credentials.newest_token_of(target.key)):
+            await self.ledger.write(record := record.but(withdrawal=withdrawal))
+            self.credentials.wake(target.key)
+        return record
+
     async def _abandon(self, key: Key, target: Target | None) -> datetime | None:
-        if (record := self.ledger.of(key)) is None:
+        if (record := self.ledger.of(key)) is None and not self._keys.exists_for(key):
             return None
+        record = record or Record(target=key)
         if record.places and target is None and await self._fleet.client.get(self._fleet.targets.resource, key):
             return times.now() + _SWEEP_RETRY  # our watch is behind, and will bring it
+        if target is None:
+            record = record.but(readers=Readers())
+        else:
+            record = await self._with_readers(target, record, Readers(form=record.readers_of(target).form))
         now = times.now().replace(microsecond=0)
         since = record.abandoned_at or now
-        record = await self._sweeper.sweep(record.model_copy(update={"abandoned_at": since, "releases": {}}), None)
+        record = await self._sweeper.sweep(record.but(abandoned_at=since, releases={}), None)
         if now >= since + _REMEMBER:
+            await self._keys.remove(key)
             await self.ledger.forget(key)
             return None
         return now + _SWEEP_RETRY if record.places else since + _REMEMBER
@@ -173,30 +238,31 @@ class DeliveryReconciler:
         ]
         return any(body is None or "deletionTimestamp" in body["metadata"] for body in live)
 
-    def _conclude(self, target: Target, credential: Credential | NoCredential, outcome: Rendered) -> None:
-        concluded = _basis(target, credential), outcome
+    def _basis(self, target: Target, credential: Credential | NoCredential) -> _Basis:
+        meta = target.metadata
+        given = names.digest(credential.kubeconfig, length=32) if isinstance(credential, Credential) else credential
+        return _Basis(meta.uid, meta.generation, given, self.credentials.key_fingerprints_of(target.key))
+
+    def _conclude(self, target: Target, basis: _Basis, outcome: Rendered) -> None:
+        concluded = basis, outcome
         if self._outcomes.get(target.key) != concluded:
             self._outcomes[target.key] = concluded
             self.credentials.wake(target.key)
 
     def _every_key(self) -> list[Key]:
-        return list({*(target.key for target in self._fleet.targets if target.registry_key), *self.ledger.targets()})
+        delivered = (target.key for target in self._fleet.targets if target.registry_key)
+        return list({*delivered, *self.ledger.targets(), *self._keys.targets()})
 
     def _lane_of(self, key: Key) -> Key:
         target = self._fleet.targets.get(key)
         return (target.registry_key if target else None) or (key[0], "")
 
 
-def _basis(target: Target, credential: Credential | NoCredential) -> _Basis:
-    meta = target.metadata
-    given = names.digest(credential.kubeconfig, length=32) if isinstance(credential, Credential) else credential
-    return _Basis(meta.uid, meta.generation, given)
-
-
-def _intending(record: Record, place: Place, selection: Selection) -> Record:
+def _intending(record: Record, place: Place, selection: Selection, contents: publishing.Contents) -> Record:
     """The record with what is about to be pushed, and still with what is yet to be removed."""
-    places, releases = (place, *record.leftovers(place)), selection.installed(record.releases)
-    return record.model_copy(update={"places": places, "releases": releases, "abandoned_at": None})
+    renderable = [name for name, candidate in selection.chosen.items() if contents.suffice_for(candidate)]
+    places, releases = (place, *record.leftovers(place)), selection.installed(record.releases, renderable)
+    return record.but(places=places, releases=releases, abandoned_at=None)
 
 
 def _condition(

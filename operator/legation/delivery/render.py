@@ -10,7 +10,8 @@ from legation.api.base import Json
 from legation.api.registry import RegistrySpec
 from legation.api.release import Artifact, Release
 from legation.api.target import RenderedRelease, Target
-from legation.delivery import flux, joining, pull_trial
+from legation.delivery import encryption, flux, joining, pull_trial
+from legation.delivery.encryption import DeliveryKey
 from legation.delivery.pull_trial import PullLogin, SealedLogin
 from legation.fleet.handoff import Credential
 from legation.kube import secrets
@@ -21,7 +22,7 @@ from legation.oci.chart import Chart, pack
 _UNSAFE = re.compile("[<\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _CONFIG_KEY = re.compile(r"[a-zA-Z0-9_][-._a-zA-Z0-9]{0,252}")
 _WRAPPER_TEMPLATE = resources.files("legation.delivery").joinpath("wrapper.tpl").read_bytes()
-_BOOTSTRAP_TEMPLATE = b'{{- range $path, $_ := .Files.Glob "objects/*" }}\n---\n{{ $.Files.Get $path }}\n{{- end }}\n'
+_BOOTSTRAP_TEMPLATE = resources.files("legation.delivery").joinpath("bootstrap.tpl").read_bytes()
 
 
 def wrapper(
@@ -34,6 +35,7 @@ def wrapper(
     registry: RegistrySpec,
     credential: Credential | None,
     secret_name: str,
+    key: DeliveryKey | None,
     spire: Json | None = None,
     account: str | None = None,
 ) -> Chart:
@@ -57,7 +59,7 @@ def wrapper(
         spec["valuesFrom"] = [{"kind": "Secret", "name": secret_name, "valuesKey": "values.yaml"}]
         # Flux does not act on a changed Secret until its interval is up, but it does act on a changed spec.
         spec["commonMetadata"] = {"annotations": {keys.REVISION: version}}
-    return _chart(chart_name, version, objects, _WRAPPER_TEMPLATE)
+    return _chart(chart_name, version, objects, _WRAPPER_TEMPLATE, key)
 
 
 def bootstrap(
@@ -68,6 +70,7 @@ def bootstrap(
     releases: Sequence[RenderedRelease],
     offer: PullLogin | SealedLogin | None,
     agents: Mapping[str, str | None],
+    key: DeliveryKey | None,
 ) -> Chart:
     """`agents` has the targetNamespace of each annotated Release, by uniqueName. Only they take up the `offer`."""
     objects = [_userdata(target), joining.chart_name_guard(target)]
@@ -77,12 +80,14 @@ def bootstrap(
         install = flux.own_release(name, source, target.spec.flux_service_account)
         offered = {keys.PULL_LOGIN: offer.id} if offer and release.name in agents else {}
         install["metadata"]["annotations"] = flux.reported_as(release.name, release.revision) | offered
+        if release.name in agents:
+            install["spec"]["valuesFrom"] = [encryption.VALUES_FROM]
         objects += [source, install]
     if offer and (carriers := [release for release in releases if release.name in agents]):
         urls = [registry.url(target.bootstrap_repository), *(release.repository for release in carriers)]
         accounts = {names.install(release.name): agents[release.name] for release in carriers}
         objects += pull_trial.objects(offer, target, registry, urls=urls, agents=accounts)
-    return _chart(target.bootstrap_chart, version, objects, _BOOTSTRAP_TEMPLATE)
+    return _chart(target.bootstrap_chart, version, objects, _BOOTSTRAP_TEMPLATE, key)
 
 
 def _userdata(target: Target) -> Json:
@@ -93,9 +98,17 @@ def _userdata(target: Target) -> Json:
     return CONFIG_MAPS.typed({"metadata": {"name": names.USERDATA}, "data": data})
 
 
-def _chart(name: str, version: str, objects: Sequence[Json], template: bytes) -> Chart:
-    """Each object is a data file that the template merely includes, so Helm never evaluates a user's text."""
-    files = {f"objects/{number}.json": _text(body) for number, body in enumerate(objects)}
+def _chart(name: str, version: str, objects: Sequence[Json], template: bytes, key: DeliveryKey | None) -> Chart:
+    """Each object is a data file that the template merely includes, so Helm never evaluates a user's text.
+
+    With a `key`, every Secret is encrypted.
+    """
+    files: dict[str, bytes] = {}
+    for number, body in enumerate(objects):
+        if key is not None and body["kind"] == SECRETS.kind:
+            files |= {f"encrypted/{number}": key.encrypt(_text(body)), "fingerprint": key.fingerprint.encode()}
+        else:
+            files[f"objects/{number}.json"] = _text(body)
     return pack({"apiVersion": "v2", "name": name, "version": version}, {**files, "templates/objects.yaml": template})
 
 

@@ -1,11 +1,12 @@
 """Which Releases a Target runs, and what is wrong with the others. No I/O."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from legation.api import keys, names
 from legation.api.base import Metadata, Model, Ref
 from legation.api.release import Artifact, Release, ReleaseSpec
+from legation.api.target import RenderedRelease
 from legation.errors import Blocked
 
 
@@ -48,19 +49,26 @@ class Selection:
     awaits_credential: tuple[str, ...]
     """Annotated Releases that are bound but have no place in `chosen` yet."""
 
-    def installed(self, before: Mapping[str, Installed]) -> dict[str, Installed]:
-        return {
-            candidate.label: before[candidate.label]
-            if isinstance(candidate.chart, Blocked)
-            else Installed(
-                unique_name=unique_name,
-                component="/".join(candidate.release.component_key),
-                chart=candidate.chart,
-                via=candidate.via,
-                annotated=candidate.release.wants_credential,
-            )
-            for unique_name, candidate in self.chosen.items()
-        }
+    def installed(self, before: Mapping[str, Installed], renderable: Collection[str]) -> dict[str, Installed]:
+        """The Releases that may be on the cluster once those with the uniqueNames `renderable` are pushed."""
+        known = {entry.unique_name: (label, entry) for label, entry in before.items()}
+        found = {}
+        for unique_name, candidate in self.chosen.items():
+            if not isinstance(candidate.chart, Blocked) and (unique_name in renderable or unique_name in known):
+                found[candidate.label] = Installed(
+                    unique_name=unique_name,
+                    component="/".join(candidate.release.component_key),
+                    chart=candidate.chart,
+                    via=candidate.via,
+                    annotated=candidate.release.wants_credential,
+                )
+            elif unique_name in known:
+                found.update([known[unique_name]])
+        return found
+
+    @property
+    def annotated(self) -> tuple[str, ...]:
+        return tuple(sorted(c.label for c in self.chosen.values() if c.release.wants_credential))
 
 
 def rank(release: Release) -> tuple[bool, int, tuple[str, str]]:
@@ -69,15 +77,21 @@ def rank(release: Release) -> tuple[bool, int, tuple[str, str]]:
 
 
 def select(
-    candidates: Iterable[Candidate], pushed: Mapping[str, Installed], dangling: Iterable[Blocked] = ()
+    candidates: Iterable[Candidate],
+    pushed: Mapping[str, Installed],
+    dangling: Iterable[Blocked] = (),
+    shown: Iterable[RenderedRelease] = (),
 ) -> Selection:
-    """`pushed` is keyed by each Release's namespace/name."""
+    """`pushed` is keyed by each Release's namespace/name. `shown` is from the status, in case that record is lost."""
+    in_status = {entry.release: entry.name for entry in shown}
     winners: dict[str, tuple[str, Candidate]] = {}
     problems, waiting = list(dangling), []
     for candidate in sorted(candidates, key=lambda candidate: rank(candidate.release)):
-        if isinstance(candidate.chart, Blocked):
-            problems.append(Blocked(candidate.chart.reason, f"Release {candidate.label}: {candidate.chart}"))
-            candidate = _as_last_pushed(candidate, candidate.chart, pushed.get(candidate.label))
+        if isinstance(trouble := candidate.chart, Blocked):
+            problems.append(Blocked(trouble.reason, f"Release {candidate.label}: {trouble}"))
+            candidate = _as_last_pushed(candidate, trouble, pushed.get(candidate.label))
+            if candidate.unique_name is None and trouble.reason != "NotGranted":
+                candidate = replace(candidate, unique_name=in_status.get(candidate.label))
         if candidate.unique_name is not None:
             # By install name, so that no two uniqueNames can claim the same objects on the target.
             winners.setdefault(names.install(candidate.unique_name), (candidate.unique_name, candidate))

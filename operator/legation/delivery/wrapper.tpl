@@ -1,7 +1,7 @@
 {{- /*
-The template of every wrapper chart. It includes the files in objects/, after checking on the cluster that they take
-nothing from anybody else. Helm's own check goes by a release's name and namespace, so it passes for a second release
-that has the same ones.
+The template of every wrapper chart. It includes the files in objects/ and encrypted/, after checking on the cluster
+that they take nothing from anybody else. Helm's own check goes by a release's name and namespace, so it passes for a
+second release that has the same ones.
 */}}
 {{- $home := .Release.Namespace }}
 {{- $file := "objects/1.json" }}
@@ -11,9 +11,22 @@ that has the same ones.
 {{- $adopts := not $wanted.spec.install.disableTakeOwnership }}
 {{- $handOver := "Suspend and then delete it, which leaves its application running, and set the Release's helm.takeOwnership" }}
 
-{{- /* What this chart holds may be taken over only from a wrapper. */}}
+{{- $key := .Values.deliveryKey | default "" | toString }}
+{{- $texts := dict }}
 {{- range $path, $_ := .Files.Glob "objects/*" }}
-  {{- $object := $.Files.Get $path | fromJson }}
+  {{- $_ := set $texts $path ($.Files.Get $path) }}
+{{- end }}
+{{- range $path, $_ := .Files.Glob "encrypted/*" }}
+  {{- if ne (sha256sum $key) ($.Files.Get "fingerprint") }}
+    {{- $fault := ternary "is missing" "is not the one that the hub has" (empty $key) }}
+    {{- fail (printf "The delivery key, in Secret %s/legation.delivery-key, %s. Apply the output of `legation target join --key-only` to this cluster" $home $fault) }}
+  {{- end }}
+  {{- $_ := set $texts $path ($.Files.Get $path | decryptAES (b64dec $key)) }}
+{{- end }}
+
+{{- /* What this chart holds may be taken over only from a wrapper. */}}
+{{- range $texts }}
+  {{- $object := fromJson . }}
   {{- with lookup $object.apiVersion $object.kind $home $object.metadata.name }}
     {{- if not (dig "metadata" "annotations" "meta.helm.sh/release-name" "" . | hasSuffix ".wrapper") }}
       {{- $remedy := ternary $handOver "Delete it, or rename the Release" (eq .kind "HelmRelease") }}
@@ -60,12 +73,20 @@ that has the same ones.
   {{- end }}
 {{- end }}
 
-{{- range $path, $_ := .Files.Glob "objects/*" }}
----
-{{- /* The spec is the last key. Extending the text, where parsing it would round numbers, leaves the values exact. */}}
-{{- if and (eq $path $file) (ne $storage $home) }}
-{{ $.Files.Get $path | trimSuffix "}}" }}, "storageNamespace": {{ toJson $storage }}{{ "}}" }}
-{{- else }}
-{{ $.Files.Get $path }}
+{{- /*
+The HelmRelease is extended as text, since parsing it would round numbers in its values. Its own annotations are the
+first in it, and its spec is the last key. The agent reports the fingerprint.
+*/}}
+{{- $release := get $texts $file }}
+{{- if $key }}
+  {{- $opening := `"annotations": {` }}
+  {{- $parts := splitn $opening 2 $release }}
+  {{- $release = printf `%s%s"solar.opendefense.cloud/delivery-key-fingerprint": "%s", %s` $parts._0 $opening (sha256sum $key) $parts._1 }}
 {{- end }}
+{{- if ne $storage $home }}
+  {{- $release = printf `%s, "storageNamespace": %s}}` (trimSuffix "}}" $release) (toJson $storage) }}
+{{- end }}
+{{- range set $texts $file $release }}
+---
+{{ . }}
 {{- end }}

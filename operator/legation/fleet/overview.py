@@ -35,6 +35,9 @@ def _trouble(one: Reconciled, now: datetime) -> Iterator[tuple[str, Json]]:
         )
         shown = (ready,) if ready and one.status.phase == "Failed" and now - ended < _RECENT else ()
     causes = {found.reason: found for found in shown if not found.holds and found.reason not in UNDER_WAY}
+    held = one.status.agent_credential if isinstance(one, Target) else None
+    if held and (off := one.status.condition(conditions.CREDENTIAL_READY)) and off.reason == "Disabled":
+        causes[off.reason] = off  # its token will run out
     for found in causes.values():
         yield "trouble", {"reason": found.reason, "message": found.message}
 

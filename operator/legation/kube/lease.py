@@ -39,6 +39,13 @@ class Election:
         self._identity = identity
         self._lease: Json = {}
         self._renewed_at = 0.0
+        self._first_answer = self._last_answer = float("-inf")
+
+    @property
+    def answered_for(self) -> float:
+        """For how many seconds the API server has been answering. The Lease is read or renewed all the time."""
+        now = monotonic()
+        return now - self._first_answer if now - self._last_answer < _DEADLINE else 0.0
 
     async def run(self, lead: Callable[[Handover], Coroutine[Any, Any, None]], note: Callable[[], str | None]) -> None:
         """Run `lead` whenever we hold the Lease. When cancelled, stop it and pass the Lease on with `note()`."""
@@ -63,6 +70,7 @@ class Election:
         while True:
             try:
                 lease = await self._client.get(LEASES, self._key)
+                self._note_answer()
                 if lease is None:
                     first = not self._lease and version is None
                     await self._write({"metadata": {"namespace": self._key[0], "name": self._key[1]}}, self._identity)
@@ -116,3 +124,8 @@ class Election:
         write = self._client.replace if "resourceVersion" in metadata else self._client.create
         self._lease = await write(LEASES, {"metadata": metadata, "spec": {**spec, "holderIdentity": holder}})
         self._renewed_at = started
+        self._note_answer()
+
+    def _note_answer(self) -> None:
+        now = monotonic()
+        self._first_answer, self._last_answer = now - self.answered_for, now

@@ -139,7 +139,7 @@ class Store(Generic[T]):
                 if monotonic() >= relist_at:
                     await self._list()
                     relist_at = monotonic() + _RELIST_SECONDS
-                await self._watch_a_while()
+                await self._watch_a_while(1 if backoff else _WATCH_SECONDS)  # a short one soon shows a recovery
                 backoff = 0.0
             except ApiError as error:
                 if error.status != 0:
@@ -176,7 +176,7 @@ class Store(Generic[T]):
         self.heard_at = monotonic()
         self.synced.set()
 
-    async def _watch_a_while(self) -> None:
+    async def _watch_a_while(self, seconds: int) -> None:
         if behind := len(self._behind):
             await self._watch(1)  # one that the server ends has brought all that there was
             for caught_up in self._behind[:behind]:
@@ -186,7 +186,7 @@ class Store(Generic[T]):
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None) as self._watching:
-                    await self._watch(_WATCH_SECONDS)
+                    await self._watch(seconds)
         finally:
             self._watching = None
 

@@ -72,6 +72,8 @@ def test_the_layouts_bring_up_a_hub_and_its_agent_and_a_target_in_git_can_be_rev
 
         login = (f"--docker-server={hub.registry}", "--docker-username=unchecked", "--docker-password=unchecked")
         git.cluster.kubectl("--namespace=flux-system", "create", "secret", "docker-registry", "regcred", *login)
+        join = ["target", "join", "cluster-1", "--namespace=team-a", f"--kubeconfig={git.cluster.kubeconfig}"]
+        git.cluster.kubectl("apply", "--filename=-", stdin=world.legation(*join, "--key-only").stdout)
         platform.commit(layout("target", addresses, "clusters/hub/target/"))
         git.sync("flux-system", "flux-system", platform)
         team.wait("Target", "cluster-1", "Reporting", "AgentConnected", gitops.PATIENCE)

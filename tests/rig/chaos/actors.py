@@ -12,6 +12,7 @@ import time
 
 import requests
 import yaml
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from legation.api import names
 from legation.sandbox.hub import NAMESPACE
@@ -86,7 +87,7 @@ class Cluster(Actor):
         self.token, self.dead = None, []
         self.entitled = False
         """It has had a token since it was last revoked."""
-        self.frozen = False
+        self.frozen, self._key = False, None
         self._sound_since, self._lock = 0.0, threading.Lock()
         self._version, self._revision, self._reported, self._due = None, None, (None, 0.0), 0.0
         self._session = requests.Session()
@@ -202,8 +203,17 @@ class Cluster(Actor):
     def _objects(self, repository, version):
         layer = self._get(repository, f"manifests/{version}").json()["layers"][0]["digest"]
         with tarfile.open(fileobj=io.BytesIO(self._get(repository, f"blobs/{layer}").content)) as chart:
-            bodies = [json.load(chart.extractfile(file)) for file in chart if "/objects/" in file.name]
-        return {body["kind"]: body for body in bodies}
+            files = {file.name: chart.extractfile(file).read() for file in chart}
+        texts = [text for name, text in files.items() if "/objects/" in name]
+        texts += [self._decrypted(base64.b64decode(text)) for name, text in files.items() if "/encrypted/" in name]
+        return {body["kind"]: body for body in map(json.loads, texts)}
+
+    def _decrypted(self, content):
+        """The cluster is joined once, so the key that it got then must serve for good."""
+        self._key = self._key or decoded(self.api.get("Secret", names.delivery_key_secret(self.name)))["key"]
+        cipher = Cipher(algorithms.AES256(base64.b64decode(self._key)), modes.CBC(content[:16])).decryptor()
+        padded = cipher.update(content[16:]) + cipher.finalize()
+        return padded[: -padded[-1]]
 
     def _pull(self, version):
         source = self._objects(f"{self.world.namespace}/bootstrap-{self.name}", version).get("OCIRepository")

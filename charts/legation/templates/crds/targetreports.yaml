@@ -121,6 +121,13 @@ spec:
                 - id
                 type: object
                 description: How far the cluster is with the login that its Registry delivers.
+              deliveryKeyFingerprints:
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 16
+                type: array
+                description: The SHA-256 of each delivery key that Flux has read on the cluster.
               capacity:
                 properties:
                   nodeCount:

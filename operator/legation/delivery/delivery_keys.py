@@ -1,0 +1,58 @@
+"""Keeps each Target's delivery key in a Secret beside it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from legation.api import keys
+from legation.api.base import Json, Key
+from legation.delivery import encryption
+from legation.delivery.encryption import DeliveryKey
+from legation.errors import Blocked
+from legation.fleet.view import Fleet
+from legation.kube.client import ApiError
+from legation.kube.resources import SECRETS, key_of
+from legation.kube.store import Store
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    uid: str
+    target: Key
+    key: DeliveryKey | Blocked
+
+
+def _parse(body: Json) -> _Entry:
+    meta = body["metadata"]
+    target = meta["namespace"], (meta.get("annotations") or {}).get(keys.TARGET, "")
+    return _Entry(meta["uid"], target, DeliveryKey.read(body))
+
+
+class DeliveryKeys:
+    def __init__(self, fleet: Fleet, changed: Callable[[Key], None]) -> None:
+        """`changed` is told of each Target whose key is replaced or removed."""
+        selector = f"{keys.OURS},{keys.COMPONENT}={encryption.COMPONENT}"
+        self._store = Store(fleet.client, SECRETS, _parse, labelSelector=selector)
+        self._store.listen(lambda _, old, new: changed(old.target) if old and old != new else None)
+        fleet.stores.append(self._store)
+
+    def targets(self) -> list[Key]:
+        return [entry.target for entry in self._store if self.exists_for(entry.target)]
+
+    def exists_for(self, target: Key) -> bool:
+        return self._store.get(encryption.secret_of(target)) is not None
+
+    async def ensure(self, target: Key) -> DeliveryKey | Blocked:
+        """The key goes by the Target's name, so a restored or recreated Target finds the one that its cluster has."""
+        if entry := self._store.get(encryption.secret_of(target)):
+            return entry.key
+        wanted = DeliveryKey().on_hub(target)
+        try:
+            return (await self._store.create(wanted)).key
+        except ApiError as error:
+            if error.status != 409 or (found := await self._store.client.get(SECRETS, key_of(wanted))) is None:
+                raise
+            return DeliveryKey.read(found)
+
+    async def remove(self, target: Key) -> None:
+        if entry := self._store.get(key := encryption.secret_of(target)):
+            await self._store.delete(key, entry.uid)

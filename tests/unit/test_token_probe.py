@@ -1,0 +1,44 @@
+"""Through the real client, against a scripted API server: a real one cannot be made to refuse for one round."""
+
+import json
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from legation.credentials.probe import Probe, Probed
+from legation.kube.client import Client
+
+TOKENS = [Probed(("n", name), name, "signer", name) for name in ("a", "b")]
+
+
+@pytest.mark.parametrize(
+    ("rounds", "dead"),
+    [
+        pytest.param(["a b", ""], "", id="for a moment"),
+        pytest.param(["a b", "", "a b"], "", id="now and then"),
+        pytest.param(["a b own", "a b own", "a b own", "a b"], "", id="for long, with the operator's own"),
+        pytest.param(["a b", "503", "a b"], "", id="around an outage"),
+        pytest.param(["a b", "a b"], "a b", id="a new signing key"),
+        pytest.param(["a b", "a"], "a", id="one of them"),
+    ],
+)
+async def test_a_refusal_is_confirmed_before_a_token_counts_as_dead(rounds, dead):
+    async def version(request):
+        is_refused = request.headers["Authorization"].removeprefix("Bearer ") in refused.split()
+        return web.json_response({}, status=503 if refused == "503" else 401 if is_refused else 200)
+
+    app = web.Application()
+    app.router.add_get("/version", version)
+    async with TestServer(app) as server:
+        config = {
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": {"server": str(server.make_url(""))}}],
+            "users": [{"name": "u", "user": {"token": "own"}}],
+        }
+        async with await Client.from_bytes(json.dumps(config).encode()) as client:
+            probe, found = Probe(client), set()
+            for refused in rounds:  # noqa: B007 (the server reads it)
+                found |= await probe.dead(TOKENS)
+    assert sorted(probed.id for probed in found) == dead.split()
