@@ -44,6 +44,21 @@ def test_the_pod_selects_linux_beside_the_users_own_selector(world):
     assert pod["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "system"}
 
 
+def test_an_agent_that_may_list_no_workloads_still_proves_a_new_token(hub, world, cluster):
+    scenarios.join(world, cluster)
+    hub.stop_flux(gently=False)
+    role = cluster.get("ClusterRole", f"legation-agent:{world.namespace}-agent:agent")
+    cluster.replace(role | {"rules": [rule for rule in role["rules"] if "deployments" not in rule["resources"]]})
+    hub.processes.stop(process_name(f"{world.namespace}-agent", "agent"), gently=False)
+    hub.start_flux()
+    Agent(hub, f"{world.namespace}-agent").logs("Watching deployments: Forbidden")
+    since = world.api.get("TargetReport", "edge")["spec"]["lastReportTime"]
+    spec = eventually(
+        lambda: (found := world.api.get("TargetReport", "edge")["spec"])["lastReportTime"] > since and found
+    )
+    assert [release["ready"] for release in spec["releases"] if release["name"] == "agent"] == [True]
+
+
 def test_failing_upgrades_keep_the_old_token_show_the_stall_and_end_without_a_person(hub, world, cluster):
     old = scenarios.join(world, cluster)
     agent, there = Agent(hub, f"{world.namespace}-agent"), hub.cluster.within(f"{world.namespace}-agent")

@@ -270,6 +270,25 @@ def test_a_release_that_waits_stays_in_the_bootstrap_when_its_wrapper_is_gone(hu
     eventually(lambda: world.delivered_token(world.delivery("agent")) == world.token())
 
 
+def test_a_target_that_takes_over_a_cluster_offers_no_chart_that_would_uninstall_a_release(world):
+    def name_component(name):
+        world.api.patch("Release", "solar-agent", {"spec": {"componentVersionRef": {"name": name}}})
+
+    world.with_agent()
+    world.target(delivered=True)
+    before = world.delivery("agent")
+    name_component("typo")
+    world.api.wait("Target", "edge", "ComponentVersionNotFound", RENDERED)
+    world.api.patch("Target", "edge", {"spec": {"formerName": "old"}})
+    eventually(lambda: "nothing is pushed" in world.api.condition("Target", "edge", RENDERED)["message"])
+    assert "not complete" in world.legation("target", "join", "edge", "-n", world.namespace).stdout
+    assert world.status()["delivery"] == before
+    name_component("agent")
+    (wrapper,) = world.delivery("agent", after=before)["releases"]
+    chart = run("helm", "show", "chart", wrapper["repository"], "--plain-http", env=world.env).stdout
+    assert "name: release-old-agent-" in chart and wrapper["repository"] != before["releases"][0]["repository"]
+
+
 def test_charts_are_removed_when_their_target_moves_or_goes_and_versions_go_on(hub, world):
     world.with_agent()
     world.add_registry("second", repositoryPrefix="team/charts")

@@ -101,6 +101,10 @@ def test_the_login_is_encrypted_or_sealed_and_kept_from_a_revoked_target(hub, wo
     assert "HelmRelease" in kinds and "Secret" not in kinds
     assert '"sealed"' in closed and auth("puller") not in closed
 
+    sources = [body for body in world.pull(plain["repository"], plain["version"]) if body["kind"] == "OCIRepository"]
+    tried = {body["spec"]["url"] for body in sources if body["metadata"]["name"].startswith("legation.pull-")}
+    assert tried == {plain["repository"], plain["releases"][0]["repository"], f"oci://{world.registry}/charts/agent"}
+
     world.revoke("plain")
     assert offered("plain", plain)[1] == "[]"
     eventually(lambda: "revoked" in pending(world)["plain"])

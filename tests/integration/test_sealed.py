@@ -35,9 +35,6 @@ def test_a_sealed_target_reports_and_its_cluster_stores_no_token(hub, world, clu
 
     join = ["target", "join", "edge", f"--namespace={world.namespace}", f"--flux-namespace={world.namespace}"]
     join += ["--interval=5s", "--sealed"]
-    elsewhere = world.legation(*join, "--agent-namespace=legation-agent", check=False)
-    assert (elsewhere.returncode, elsewhere.stdout) == (1, "")
-    assert f"solar-agent into {world.namespace}-agent" in elsewhere.stderr
     printed = world.legation(*join)
     key = decoded(next(body for body in yaml.safe_load_all(printed.stdout) if body["kind"] == "Secret"))["key"]
     assert sealing.recipient_of(key) in printed.stderr

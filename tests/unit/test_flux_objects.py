@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from legation.api.registry import RegistrySpec
+from legation.api.base import Status
+from legation.api.registry import Registry, RegistrySpec
 from legation.api.release import Release
 from legation.api.target import Target
 from legation.cli import joining
@@ -46,12 +47,28 @@ def test_a_source_is_named_for_its_chart():
         pytest.param([release()], None, ("flux", "legation-recipient"), id="beside the bootstrap"),
         pytest.param([release(values={"recipientSecret": "k"})], None, ("flux", "k"), id="under another name"),
         pytest.param([release(), release(targetNamespace="ops")], "ops", ("ops", "legation-recipient"), id="chosen"),
+        pytest.param(
+            [release(), release(targetNamespace="legation-agent")],
+            None,
+            ("legation-agent", "legation-recipient"),
+            id="the usual one of several",
+        ),
         pytest.param([], "ops", ("ops", "legation-recipient"), id="installed by hand"),
         pytest.param([], None, ("legation-agent", "legation-recipient"), id="not published yet"),
     ],
 )
 def test_the_key_goes_where_the_agent_looks(agents, asked, secret):
     assert joining.new_key(agents, flux_namespace="flux", asked=asked).secret == secret
+
+
+def test_a_namespace_in_which_flux_installs_no_agent_is_named():
+    key = joining.new_key([release(targetNamespace="ops")], flux_namespace="flux", asked="own")
+    assert (key.secret[0], "a/agent into ops" in key.because) == ("own", True)
+
+
+def test_a_registry_takes_a_plain_status():
+    registry = Registry(metadata={"name": "r"}, spec=ECR, status=Status(observed_generation=3))
+    assert registry.status.observed_generation == 3
 
 
 def test_the_keys_namespace_is_not_guessed_among_several():

@@ -22,7 +22,7 @@ fsGroup: {type: RunAsAny}
 supplementalGroups: {type: RunAsAny}
 seccompProfiles: [runtime/default]
 volumes: [configMap, emptyDir, hostPath, projected]
-{{- if .Values.csi.enabled }}
+{{- if (.Values.csi).enabled }}
 ---
 apiVersion: security.openshift.io/v1
 kind: SecurityContextConstraints

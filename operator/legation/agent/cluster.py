@@ -57,11 +57,12 @@ class ClusterAgent:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(health.serve(listen, port, live=self._stuck, ready=self._unready))
-                tasks.create_task(self._releases.run(optional=True))
+                tasks.create_task(self._releases.run(empty_on=404))  # Flux is not installed
                 tasks.create_task(self._nodes.run())
                 tasks.create_task(self._pull_secret.run())
                 for store in self._not_awaited:
-                    tasks.create_task(store.run())
+                    # Without the right to list workloads, Flux's verdict stands, or no rotation could finish.
+                    tasks.create_task(store.run(empty_on=403 if store in self._installed else None))
                     tasks.create_task(self._report_after(store.synced))
                 await self._releases.synced.wait()
                 await self._nodes.synced.wait()

@@ -92,6 +92,8 @@ class PullSecretStatus(Model):
 
 
 class RegistryStatus(Status):
+    model_config = ConfigDict(from_attributes=True)  # so that a plain Status is one
+
     pull_secret: PullSecretStatus | None = None
     """How far the clusters are with the login in `spec.targetPullSecretRef`."""
 

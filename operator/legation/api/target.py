@@ -213,9 +213,15 @@ class Target(WithAgent):
 
     @property
     def bootstrap_repository(self) -> str:
-        """Each name of the chart has a repository of its own, so a joined cluster never finds its chart renamed."""
-        own = names.bootstrap_repository(*self.key)
-        return own if self._named_for == self.key else f"{own}_{names.digest(self._named_for[1], length=8)}"
+        return names.bootstrap_repository(*self.key) + self._repository_suffix
+
+    def wrapper_repository(self, unique_name: str) -> str:
+        return names.wrapper_repository(*self.key, unique_name) + self._repository_suffix
+
+    @property
+    def takes_over_a_cluster(self) -> bool:
+        """Its cluster already runs Releases, which another Target installed."""
+        return self._named_for != self.key
 
     @property
     def bootstrap_chart(self) -> str:
@@ -224,6 +230,11 @@ class Target(WithAgent):
 
     def wrapper_chart(self, unique_name: str) -> str:
         return names.wrapper_repository(*self._named_for, unique_name).rpartition("/")[2]
+
+    @property
+    def _repository_suffix(self) -> str:
+        """Each name of a chart has a repository of its own, so a joined cluster never finds its chart renamed."""
+        return f"_{names.digest(self._named_for[1], length=8)}" if self.takes_over_a_cluster else ""
 
     @property
     def _named_for(self) -> Key:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from legation.api import names
+from legation.api import conditions, names
 from legation.api.base import Json, Key
 from legation.api.kubeconfig import RECIPIENT_KEY, RECIPIENT_SECRET, RECIPIENT_TARGET
 from legation.api.registry import RegistrySpec
@@ -64,6 +64,9 @@ def instructions(
         yield f"Flux installs everything as the ServiceAccount {account}, which this makes a cluster-admin."
     yield f"If the ConfigMap {names.JOINED} is refused as immutable, the cluster is joined under another name,"
     yield "and nothing is uninstalled. Set this Target's spec.formerName to that name, and join again."
+    if (rendered := target.status.condition(conditions.RELEASES_RENDERED)) and rendered.status == "False":
+        yield f"The Target's charts are not complete ({rendered.reason}). A cluster that is joined already would"
+        yield "uninstall what they lack, so there, wait until the Target is Ready."
 
 
 async def annotated_releases(client: Client, target: Target) -> Sequence[Release]:
@@ -88,14 +91,12 @@ def new_key(agents: Sequence[Release], *, flux_namespace: str, asked: str | None
     if not homes:
         because = "as asked" if asked else "since no annotated Release was found. Move it if the agent runs elsewhere"
         return NewKey(sealing.new_key(), (asked or _USUAL_NAMESPACE, RECIPIENT_SECRET), because)
-    if asked is None and len(homes) > 1:
+    if asked is None and len(homes) > 1 and _USUAL_NAMESPACE not in homes:
         raise Failure(f"several annotated Releases are installed ({listed}); name the agent's with --agent-namespace")
-    namespace = asked or next(iter(homes))
+    namespace = asked or (_USUAL_NAMESPACE if _USUAL_NAMESPACE in homes else next(iter(homes)))
     if (release := homes.get(namespace)) is None:
-        raise Failure(
-            f"--agent-namespace is {asked}, where no agent would find the key: Flux installs Release {listed}. "
-            "Leave the flag out, or change the Release's targetNamespace first"
-        )
+        because = f"as asked. Only an agent that you install there finds it, since Flux installs Release {listed}"
+        return NewKey(sealing.new_key(), (namespace, RECIPIENT_SECRET), because)
     name = (release.spec.values or {}).get("recipientSecret")
     secret = namespace, name if isinstance(name, str) and name else RECIPIENT_SECRET
     return NewKey(sealing.new_key(), secret, f"where Release {'/'.join(release.key)} is installed")

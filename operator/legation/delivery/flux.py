@@ -13,6 +13,10 @@ _RETRY = "1m"
 _RETRY_FOR_TOKEN = "20s"
 
 
+def is_on(registry: RegistrySpec, url: str) -> bool:
+    return url.lower().startswith(f"oci://{registry.hostname.lower()}/")
+
+
 def source(name: str, registry: RegistrySpec, url: str, ref: Json, *, insecure: bool, interval: str = "10m") -> Json:
     spec = {
         "interval": interval,
@@ -22,7 +26,7 @@ def source(name: str, registry: RegistrySpec, url: str, ref: Json, *, insecure: 
     }
     extras: Json = {"insecure": True} if insecure else {}
     # A cloud's provider fails on a host that is not that cloud's, and a Release's chart may be anywhere.
-    if registry.target_provider and url.lower().startswith(f"oci://{registry.hostname.lower()}/"):
+    if registry.target_provider and is_on(registry, url):
         extras["provider"] = registry.target_provider
     if registry.target_pull_secret_name:
         extras["secretRef"] = {"name": registry.target_pull_secret_name}

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
-from legation.api import names
 from legation.api.base import Json
 from legation.api.registry import RegistrySpec
 from legation.api.target import Delivery, RenderedRelease, Target
@@ -51,8 +50,7 @@ class Contents:
 
 def repositories_of(target: Target, selection: Selection) -> list[str]:
     """The bootstrap's first, then each wrapper's."""
-    wrappers = (names.wrapper_repository(*target.key, unique_name) for unique_name in selection.chosen)
-    return [target.bootstrap_repository, *wrappers]
+    return [target.bootstrap_repository, *map(target.wrapper_repository, selection.chosen)]
 
 
 async def publish(
@@ -73,6 +71,9 @@ async def publish(
     spire, key = contents.spire, contents.key
     bootstrap, *wrappers = paths = repositories_of(target, selection)
     found = {path: versions.among(await client.tags(registry.path(path))) for path in paths}
+    if target.takes_over_a_cluster and not found[bootstrap] and selection.problems:
+        first = selection.problems[0]
+        raise Blocked(first.reason, f"{first} Until then nothing is pushed, since the cluster would uninstall it.")
     fresh = max([floor, *(version for known in found.values() for version in known)]).next()
     kept: dict[str, Version] = {}
 
@@ -114,7 +115,7 @@ async def publish(
                 carriers[unique_name] = str(kept[path])
         elif found[path]:
             kept[path] = found[path][-1]
-        elif unique_name not in installed and unique_name not in shown:
+        elif unique_name not in installed and unique_name not in shown and not target.takes_over_a_cluster:
             continue
         revision = str(kept.get(path) or shown.get(unique_name) or Version())
         releases.append(
@@ -123,6 +124,7 @@ async def publish(
     agents = {
         name: c.release.spec.target_namespace for name, c in selection.chosen.items() if c.release.wants_credential
     }
+    charts = [c.chart for c in selection.chosen.values() if not isinstance(c.chart, Blocked)]
     whole = partial(
         render.bootstrap,
         target=target,
@@ -130,6 +132,7 @@ async def publish(
         releases=releases,
         offer=contents.offer,
         agents=agents,
+        charts=charts,
         key=key,
     )
     await settle(bootstrap, whole, floor)

@@ -97,6 +97,6 @@ def _obstacle(target: Target, state: PullSecretState | None, login: PullLogin) -
     if target.revoked:
         return "The Target is revoked, so it is not given the new login."
     return (
-        "Its agent has not reported on the new login. It must be connected, and installed by an annotated Release, "
-        "on a cluster with the present output of `legation target join`."
+        "Its agent has not reported on the new login. It must be current, connected, and installed by an annotated "
+        "Release, on a cluster with the present output of `legation target join`."
     )

@@ -50,16 +50,15 @@ def objects(
     target: Target,
     registry: RegistrySpec,
     *,
-    urls: Sequence[str],
+    pulls: Sequence[tuple[str, Json]],
     agents: Mapping[str, str | None],
 ) -> list[Json]:
-    """`urls` are the repositories that the login must open. `agents` are ServiceAccounts, each with its namespace."""
+    """`pulls` are the URLs and refs that the login must open. `agents` are ServiceAccounts, each with its namespace."""
     name, live = names.pull_trial(offer.id), registry.target_pull_secret_name or ""
     trying = registry.model_copy(update={"target_pull_secret_name": name})
-    sources = [
-        flux.source(names.source(name, url), trying, url, flux.NEWEST, insecure=registry.plain_http) for url in urls
-    ]
-    tried = [source["metadata"]["name"] for source in sources]
+    named = {names.source(name, url, *ref.values()): (url, ref) for url, ref in pulls}
+    sources = [flux.source(own, trying, url, ref, insecure=registry.plain_http) for own, (url, ref) in named.items()]
+    tried = list(named)
     data = {
         pull_login.TARGET: "/".join(target.key).encode(),
         pull_login.REPLACES: live.encode(),

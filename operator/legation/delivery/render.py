@@ -40,9 +40,7 @@ def wrapper(
     account: str | None = None,
 ) -> Chart:
     name = names.install(unique_name)
-    url = "oci://" + chart.repository.removeprefix("oci://")
-    ref = {"tag": chart.tag.replace("+", "_")} | ({"digest": chart.digest} if chart.digest else {})
-    source = flux.pinned_source(name, registry, url, ref, insecure=chart.insecure)
+    source = flux.pinned_source(name, registry, *_address(chart), insecure=chart.insecure)
     install = flux.application(name, source, account, release)
     install["metadata"]["annotations"] = flux.reported_as(unique_name, version)
     objects = [source, install]  # the template expects the HelmRelease second
@@ -70,9 +68,13 @@ def bootstrap(
     releases: Sequence[RenderedRelease],
     offer: PullLogin | SealedLogin | None,
     agents: Mapping[str, str | None],
+    charts: Sequence[Artifact],
     key: DeliveryKey | None,
 ) -> Chart:
-    """`agents` has the targetNamespace of each annotated Release, by uniqueName. Only they take up the `offer`."""
+    """`agents` has the targetNamespace of each annotated Release, by uniqueName. Only they take up the `offer`.
+
+    `charts` are the Releases' own. The offered login must open those on the Registry's host too.
+    """
     objects = [_userdata(target), joining.chart_name_guard(target)]
     for release in releases:
         name, ref = names.wrapper(release.name), {"tag": release.revision}
@@ -84,10 +86,17 @@ def bootstrap(
             install["spec"]["valuesFrom"] = [encryption.VALUES_FROM]
         objects += [source, install]
     if offer and (carriers := [release for release in releases if release.name in agents]):
-        urls = [registry.url(target.bootstrap_repository), *(release.repository for release in carriers)]
+        urls = [registry.url(target.bootstrap_repository), *(release.repository for release in releases)]
+        pulls = [(url, flux.NEWEST) for url in urls]
+        pulls += [(url, ref) for url, ref in map(_address, charts) if flux.is_on(registry, url)]
         accounts = {names.install(release.name): agents[release.name] for release in carriers}
-        objects += pull_trial.objects(offer, target, registry, urls=urls, agents=accounts)
+        objects += pull_trial.objects(offer, target, registry, pulls=pulls, agents=accounts)
     return _chart(target.bootstrap_chart, version, objects, _BOOTSTRAP_TEMPLATE, key)
+
+
+def _address(chart: Artifact) -> tuple[str, Json]:
+    ref = {"tag": chart.tag.replace("+", "_")} | ({"digest": chart.digest} if chart.digest else {})
+    return "oci://" + chart.repository.removeprefix("oci://"), ref
 
 
 def _userdata(target: Target) -> Json:

@@ -131,8 +131,8 @@ class Store(Generic[T]):
             self._watching.reschedule(0)
         await caught_up.wait()
 
-    async def run(self, *, optional: bool = False) -> None:
-        """List, then watch, for ever. An `optional` kind that is not installed counts as having no objects."""
+    async def run(self, *, empty_on: int | None = None) -> None:
+        """List, then watch, for ever. While the API server answers with the status `empty_on`, there are no objects."""
         backoff, relist_at = 0.0, 0.0
         while True:
             try:
@@ -144,9 +144,9 @@ class Store(Generic[T]):
             except ApiError as error:
                 if error.status != 0:
                     relist_at = 0.0
-                if optional and error.status == 404:
+                if error.status == empty_on:
                     self._finish_list(dict(self._entries), set())
-                elif error.status != 410:
+                if error.status != 410 and not error.status == empty_on == 404:
                     log.warning("Watching %s: %s", self.resource.plural, error)
                 await asyncio.sleep(backoff)
                 backoff = min(max(0.2, backoff * 2), _MAX_BACKOFF)
