@@ -63,7 +63,8 @@ spec:
                 type: string
                 description: A path above `<target namespace>/`, for registries that want an organisation or a project there.
               plainHTTP:
-                description: Use HTTP without TLS. Tokens then cross the network in the clear.
+                description: Use HTTP without TLS. Logins then cross the network in the clear, and charts can be altered on
+                  their way.
                 type: boolean
               solarSecretRef:
                 properties:

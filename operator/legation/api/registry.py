@@ -44,7 +44,7 @@ class RegistrySpec(Model):
     repository_prefix: Prefix | None = None
     """A path above `<target namespace>/`, for registries that want an organisation or a project there."""
     plain_http: Annotated[bool, Field(alias="plainHTTP")] = False
-    """Use HTTP without TLS. Tokens then cross the network in the clear."""
+    """Use HTTP without TLS. Logins then cross the network in the clear, and charts can be altered on their way."""
     solar_secret_ref: LocalRef | None = None
     """The hub's push login: `username` and `password`, or `.dockerconfigjson`. Omit it for anonymous access."""
     hub_provider: Provider | None = None
