@@ -92,8 +92,7 @@ def test_a_move_rotates_and_a_typo_does_not(hub, world):
     hub.wait_until_idle()
     assert world.serials() == [1]
 
-    with hub.operator_down():
-        move("second")
+    move("second")
     second = world.token(serial=2)
     moved = carrying(world, second, "agent")
     assert ("/second/" in moved["repository"], world.serials(), world.answer_to(first)) == (True, [1, 2], 200)
