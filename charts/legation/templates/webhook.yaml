@@ -21,7 +21,7 @@ match none of these, and deletion is not asked about, so a dead operator blocks 
   "registries" $spec
   "workloadidentities" $spec
   "referencegrants" (printf "%s && object.spec.to.exists(entry, entry.kind != 'Target')" $spec)
-  "targets" (printf "%s && (object.?spec.?spire.hasValue() || object.?spec.?access.hasValue() || object.?spec.?changes.hasValue() || (oldObject != null && object.?spec.?renderRegistryRef != oldObject.?spec.?renderRegistryRef) || (oldObject == null ? object.?spec.?credentialRecipient.hasValue() : object.?spec.?credentialRecipient != oldObject.?spec.?credentialRecipient) || ((oldObject == null || object.?spec.?userdata != oldObject.?spec.?userdata) && %s))" $spec (include "legation.mayBeLarge" "userdata"))
+  "targets" (printf "%s && (object.?spec.?spire.hasValue() || object.?spec.?access.hasValue() || object.?spec.?changes.hasValue() || (oldObject != null && (object.?spec.?renderRegistryRef != oldObject.?spec.?renderRegistryRef || object.?spec.?credentialDelivery != oldObject.?spec.?credentialDelivery)) || (oldObject == null ? object.?spec.?credentialRecipient.hasValue() : object.?spec.?credentialRecipient != oldObject.?spec.?credentialRecipient) || ((oldObject == null || object.?spec.?userdata != oldObject.?spec.?userdata) && %s))" $spec (include "legation.mayBeLarge" "userdata"))
 }}
 {{- range $type, $hooks := dict "Validating" $kinds "Mutating" (dict "clusterchanges" $changes) }}
 ---
