@@ -163,11 +163,11 @@ class Work:
         self.shop = shop = Shop(hub, world)
         shop.switch_on(loginSecretRef=shop.save("changer"))
         shop.propose("approved", shop.scale())
+        self.preview = shop.propose("proposed", shop.note("note"))
         self.login = decoded(world.api.get("Secret", "changer"))
         world.api.delete("Secret", "changer")  # so that it waits
         shop.decide("approved")
         world.api.wait("ClusterChange", "approved", "SecretNotFound")
-        self.preview = shop.propose("proposed", shop.note("note"))
 
         self.host.phase("Online")
         eventually(self.host.routes)
