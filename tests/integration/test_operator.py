@@ -53,7 +53,9 @@ def test_with_an_empty_url_nothing_is_made_or_deleted_and_revocation_works(hub, 
         hub.wait_until_idle()
         assert (identities(), world.status()["delivery"]) == (before, charts["edge"])
         assert world.answer_to(tokens["edge"]) == 200
-        shown = json.loads(world.legation("status", "-n", world.namespace, "-o=json", check=False).stdout)["trouble"]
+        shown = json.loads(world.legation("status", "-n", world.namespace, "--output=json", check=False).stdout)[
+            "trouble"
+        ]
         assert [row["name"] for row in shown if row["reason"] == "Disabled"] == ["edge", "leaked"]
 
         world.revoke("leaked")

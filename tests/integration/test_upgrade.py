@@ -117,7 +117,9 @@ class Clusters:
         return self.hub.processes.find(process_name(self.agents.namespace, "agent"))
 
     def _trouble(self):
-        shown = self.world.legation("status", f"--namespace={self.world.namespace}", "-o=json", check=False).stdout
+        shown = self.world.legation(
+            "status", f"--namespace={self.world.namespace}", "--output=json", check=False
+        ).stdout
         return {row["reason"]: row["message"] for row in json.loads(shown)["trouble"] if row["name"] == "edge"}
 
     def are_as_before(self):
