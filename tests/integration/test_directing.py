@@ -1,14 +1,23 @@
 """`legation status`, and the commands that tell agents what to do."""
 
+import asyncio
 import base64
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import requests
 
+from legation import frontend
+from legation.console import page
+from legation.console.view import View
+from legation.errors import Failure
+from legation.kube.client import Client
 from tests.rig import console
 from tests.rig.api import eventually
 from tests.rig.hosts import Host
+from tests.rig.world import run
 
 
 def test_targets_are_rotated_revoked_and_reinstated_and_status_shows_it(world, tmp_path):
@@ -64,12 +73,40 @@ def test_a_command_has_only_the_rights_of_whom_it_impersonates(world, tmp_path):
     assert "--as is empty" in refusal("revoke", "target", "edge", "--as=")
     with console.serving(world, "--as=reader", "--as-group=staff") as url:
         order = {"do": "revoke", "noun": "target", "namespace": world.namespace, "name": "edge"}
-        page = requests.post(url, order, headers={"Origin": url.rsplit("/", 2)[0]}).text
-        assert "cannot patch" in page and "as reader" in page
+        shown = requests.post(url, order, headers={"Origin": url.rsplit("/", 2)[0]}).text
+        assert "cannot patch" in shown and "as reader" in shown
     assert "cannot impersonate" in refusal(
         "doctor", f"--kubeconfig={world.kubeconfig_of('reader', tmp_path)}", "--as=x"
     )
     assert world.answer_to(token) == 200
+
+
+def test_a_revocation_is_reported_only_once_the_operator_has_done_it(hub, world, monkeypatch):
+    def revoke(*arguments):
+        return world.legation("revoke", *arguments, "-n", world.namespace, check=False)
+
+    async def press(name):
+        async with await Client.from_file(hub.hub.kubeconfig) as client:
+            form = {"do": "revoke", "noun": "target", "namespace": world.namespace, "name": name}
+            return await page.direct(View(client, world.namespace, None, everywhere=False), form)
+
+    tokens = {name: world.target(name) for name in ("edge", "typed", "pressed")}
+    Host(hub, world).enrol().online()
+    assert "Revoked. Its tokens are dead" in revoke("target", "typed").stderr and world.serials("typed") == []
+    assert "is revoked" in asyncio.run(press("pressed")).words and world.serials("pressed") == []
+    with hub.operator_down():
+        unheard = revoke("target", "edge", "--timeout=1")
+        assert (
+            unheard.returncode == 1 and "Not revoked yet" in unheard.stderr and world.answer_to(tokens["edge"]) == 200
+        )
+        monkeypatch.setattr(frontend, "REVOCATION_SECONDS", 0)
+        with pytest.raises(Failure, match=r"has not confirmed it.* kubectl --kubeconfig=\S+ -n \S+ delete"):
+            asyncio.run(press("edge"))
+        run("bash", "-c", re.search("run: (.*)", unheard.stderr)[1], env=world.env)
+        eventually(lambda: world.answer_to(tokens["edge"]) in (401, 403))
+        unheard = revoke("host", "shop", "--timeout=1")
+        assert unheard.returncode == 1 and "docker stop" in unheard.stderr
+    assert [revoke(*which).returncode for which in (("target", "edge"), ("host", "shop"))] == [0, 0]
 
 
 def test_each_order_to_a_host_is_waited_for(hub, world):

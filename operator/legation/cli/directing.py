@@ -1,5 +1,6 @@
-"""`legation rotate|revoke|reinstate` and `legation host start|stop|restart`. Each only writes an annotation."""
+"""`legation rotate|revoke|reinstate` and `legation host start|stop|restart`. Each writes an annotation."""
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,8 +15,12 @@ if TYPE_CHECKING:
     from legation.fleet.directives import Directive
     from legation.kube.client import Client
 
-Wait = Annotated[bool, typer.Option("--wait", help="Until it is confirmed. Exit with 1 if it is not.")]
-Timeout = Annotated[int, typer.Option(min=1, help="The seconds that --wait waits.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Until all of it is confirmed. Exit with 1 if it is not.")]
+Timeout = Annotated[
+    int | None,
+    typer.Option(min=1, help="The seconds to wait. By default, 900 for --wait and 30 for a revocation."),
+]
+_WAIT_SECONDS = 900
 _NAMED = 10
 _CUTTING_OFF = ("revoke", "stop")
 
@@ -33,7 +38,7 @@ def command(verb: str, noun: str) -> Callable[..., None]:
         selector: Selector = None,
         every: Every = False,
         wait: Wait = False,
-        timeout: Timeout = 900,
+        timeout: Timeout = None if verb == "revoke" else _WAIT_SECONDS,
         yes: Annotated[
             bool, typer.Option("--yes", "-y", hidden=verb not in _CUTTING_OFF, help="Do not ask, even for several.")
         ] = False,
@@ -54,7 +59,13 @@ def command(verb: str, noun: str) -> Callable[..., None]:
         async def carry_out() -> None:
             async with await connect(kubeconfig, context) as client:
                 told, failed = await _annotate(client, verb, directive, chosen, named=bool(names))
-                if wait and (lost := await _follow(client, verb, directive, selection, told, timeout)):
+                started, lost = time.monotonic(), []
+                if verb == "revoke":
+                    told, lost = await _confirm_revocations(client, directive, selection, told, timeout)
+                if wait:
+                    seconds = timeout or _WAIT_SECONDS
+                    lost += await _follow(client, verb, directive, selection, told, started, seconds)
+                if lost:
                     raise Failure(f"not confirmed: {_listed(lost)}; see above")
                 if failed:
                     raise Failure(f"{failed} of {len(chosen)} got no order; see above")
@@ -81,11 +92,44 @@ async def _annotate(
             continue
         try:
             told.append(await directive.give(client, one))
-            say(one, f"The order to {verb} it is given.")
+            say(
+                one,
+                "Waiting for the operator to revoke it." if verb == "revoke" else f"The order to {verb} it is given.",
+            )
         except ApiError as error:
             say(one, str(error))
             failed += 1
     return told, failed
+
+
+async def _confirm_revocations(
+    client: "Client", directive: "Directive[Any]", selection: Selection, told: list["WithAgent"], timeout: int | None
+) -> tuple[list["WithAgent"], list["WithAgent"]]:
+    """Those that are cut off, and those that may not be. With no `timeout`, each confirmation renews the wait."""
+    import asyncio
+
+    from legation import frontend
+    from legation.kube.client import ApiError
+
+    waiting, done, patience = {one.metadata.uid: one for one in told}, [], timeout or frontend.REVOCATION_SECONDS
+    deadline, cause = time.monotonic() + patience, "The operator has not confirmed it"
+    while waiting:
+        try:
+            present = await selection.again(client, directive.kind, waiting.values())
+        except ApiError as error:
+            cause = f"It cannot be checked ({error})"
+            break
+        for uid, now in present.items():
+            if frontend.is_cut_off(now):
+                done.append(waiting.pop(uid))
+                say(now, f"Revoked. {frontend.revoked_so_far(now)}")
+                deadline = deadline if timeout else time.monotonic() + patience
+        if time.monotonic() > deadline or waiting.keys().isdisjoint(present):
+            break
+        await asyncio.sleep(min(0.1 + len(told) / 100, 5))
+    for one in waiting.values():
+        say(one, f"Not revoked yet, though the order stands. {cause}. {frontend.revocation_by_hand(client, one)}")
+    return done, list(waiting.values())
 
 
 async def _follow(
@@ -94,15 +138,15 @@ async def _follow(
     directive: "Directive[Any]",
     selection: Selection,
     told: list["WithAgent"],
+    started: float,
     seconds: int,
 ) -> list["WithAgent"]:
     """Returns those that can never confirm it."""
     import asyncio
-    import time
 
     from legation.api import conditions
 
-    waiting, said, deadline = {one.metadata.uid: one for one in told}, dict[str, str](), time.monotonic() + seconds
+    waiting, said, deadline = {one.metadata.uid: one for one in told}, dict[str, str](), started + seconds
     lost = []
     while waiting:
         present = await selection.again(client, directive.kind, waiting.values())

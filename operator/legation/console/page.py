@@ -1,10 +1,14 @@
 """What pages have in common: their shape, searching and paging, and the orders that agents take."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
+from legation import frontend
+from legation.api.agent import WithAgent
 from legation.api.base import Json
 from legation.console.view import View
 from legation.errors import Failure
@@ -74,5 +78,22 @@ async def direct(view: View, form: Form) -> Done:
     one = await named(view, directive.kind, form)
     if not directive.needs(one):
         raise Failure(f"cannot {verb} {by_key(one)}: {directive.lacking}")
-    await directive.give(view.client, one)
+    one = await directive.give(view.client, one)
+    if verb == "revoke":
+        return Done(f"{by_key(one)} is revoked. {frontend.revoked_so_far(await _cut_off(view, one))}")
     return Done(f"The order to {verb} {by_key(one)} is given.")
+
+
+async def _cut_off(view: View, told: WithAgent) -> WithAgent:
+    deadline, cause = monotonic() + frontend.REVOCATION_SECONDS, "the operator has not confirmed it"
+    try:
+        while (now := await fetch(view.client, type(told), told.key)).metadata.uid == told.metadata.uid:
+            if frontend.is_cut_off(now):
+                return now
+            if monotonic() > deadline:
+                break
+            await asyncio.sleep(0.25)
+    except Failure as error:
+        cause = str(error)
+    by_hand = frontend.revocation_by_hand(view.client, told)
+    raise Failure(f"the order to revoke {by_key(told)} stands, but {cause}. {by_hand}")

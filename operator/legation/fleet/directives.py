@@ -61,8 +61,14 @@ def _rotated(then: Target, now: Target) -> bool:
     return held is not None and held.last_handled_rotation == then.rotation_request and not held.previous
 
 
-def _cut_off(_: Target, now: Target) -> bool:
-    return (stalled := now.status.condition(conditions.STALLED)) is not None and stalled.reason == "Revoked"
+def tokens_are_gone(target: Target) -> bool:
+    """Whether the operator has said so, of the revocation that stands now."""
+    if not target.revoked or (shown := target.status.condition(conditions.CREDENTIAL_READY)) is None:
+        return False
+    if shown.reason == "Disabled":  # there was no token, and the operator's pin shows that it has looked
+        return target.status.agent_credential is None and target.revocation_applied
+    # A lifted revocation keeps its reason until the next token, but no longer says which annotation to remove.
+    return shown.reason == "Revoked" and keys.CREDENTIAL in shown.message
 
 
 def _reissued(_: Target, now: Target) -> bool:
@@ -93,7 +99,7 @@ def _back(_: AgentHost, now: AgentHost) -> bool:
 _NO_AGENT = "it has no agent, and the next starts afresh"
 DIRECTIVES: dict[tuple[str, str], Directive[Target] | Directive[AgentHost]] = {
     ("rotate", "target"): Directive(Target, keys.ROTATE, _rotated, lambda t: not t.revoked, "it is revoked"),
-    ("revoke", "target"): Directive(Target, keys.CREDENTIAL, _cut_off),
+    ("revoke", "target"): Directive(Target, keys.CREDENTIAL, lambda _, now: tokens_are_gone(now)),
     ("reinstate", "target"): Directive(
         Target, keys.CREDENTIAL, _reissued, lambda t: t.revoked, "it is not revoked", lifts=True
     ),
