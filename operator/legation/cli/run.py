@@ -63,7 +63,13 @@ def playbook(
     window: Annotated[str | None, typer.Option(help="Book it into this ChangeWindow.")] = None,
     at: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%dT%H:%M:%S%z"], help="Book it for this time.")] = None,
     extra_var: Annotated[
-        list[str] | None, typer.Option("--extra-var", "-e", help="NAME=TEXT. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            "--extra-vars",
+            "--extra-var",
+            "-e",
+            help="As for Ansible: NAME=VALUE pairs, JSON, YAML or @FILE. May be repeated.",
+        ),
     ] = None,
     check: Annotated[bool, typer.Option(help="Only show what would change.")] = False,
     host_key_checking: Annotated[bool, typer.Option(help="Check host keys against the Secret's known_hosts.")] = True,
@@ -79,11 +85,10 @@ def playbook(
     import re
 
     from legation.api.run import AgentRun
+    from legation.cli import extra_vars
     from legation.fleet.view import resource_of
     from legation.frontend import words
 
-    if unnamed := next((text for text in extra_var or () if "=" not in text[1:]), None):
-        raise Failure(f"--extra-var {unnamed!r} is not NAME=TEXT")
     if (region or network) and not cloud:
         raise Failure("--region and --network need --cloud")
     ansible = _given(
@@ -91,7 +96,7 @@ def playbook(
         playbook=_read(file),
         credentialsSecretRef=secret and {"name": secret},
         location=cloud and _given(cloud=cloud, region=region, network=network),
-        extraVars=dict(text.split("=", 1) for text in extra_var or ()) or None,
+        extraVars=extra_vars.read(extra_var or ()) or None,
         check=check,
         hostKeyChecking=host_key_checking,
         connection="winrm" if winrm else "ssh",
