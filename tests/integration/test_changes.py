@@ -72,6 +72,28 @@ def test_every_step_on_every_kind_is_previewed_and_carried_out(hub, world, open_
     assert found() == {}
 
 
+def test_an_approver_is_told_what_a_diff_leaves_out(world, open_shop):
+    shop = open_shop
+    shop.there.create("ConfigMap", "big", data={f"key-{number:03}": "Größe 大阪" for number in range(1000)})
+    shop.propose("big", {"delete": shop.at("ConfigMap", "big")})
+    shown = world.legation("change", "show", "big", "-n", shop.name).stdout
+    count = shown.count(": Größe 大阪\n")
+    assert f"the last {1004 - count} of the object's 1006 lines, from `key-{count}: Größe 大阪` on" in shown
+    assert f"kubectl -n {shop.name} get configmap big -o yaml" in shown
+
+
+def test_a_restart_that_would_replace_no_pod_is_refused_in_the_preview(open_shop):
+    shop, restart = open_shop, {"restart": open_shop.at("Deployment", "checkout")}
+    shop.there.patch("Deployment", "checkout", {"spec": {"paused": True}})
+    shop.there.create("DaemonSet", "logs", spec=WORKLOAD | {"updateStrategy": {"type": "OnDelete"}})
+    for words, step in (("paused", restart), ("delete", {"restart": shop.at("DaemonSet", "logs")})):
+        shop.propose(words, step, previewed=False)
+        assert shop.outcome(words)[:2] == ("Failed", "PreviewFailed")
+        assert words in shop.status(words)["conditions"][0]["message"]
+    resume = {"patch": shop.at("Deployment", "checkout", patch={"spec": {"paused": False}})}
+    assert shop.carry_out("resumed", resume, restart)[:2] == APPLIED
+
+
 def test_only_another_person_decides_once_and_for_what_they_were_shown(hub, world, open_shop):
     shop = open_shop
     mounted = {"containers": [{"name": "app", "image": "app", "envFrom": [{"secretRef": {"name": "db"}}]}]}
@@ -284,7 +306,11 @@ def test_an_agent_keeps_the_login_from_the_hub_and_holds_changes_to_its_own_poli
         agents.start("rack")
         key = eventually(lambda: world.api.get("AgentHost", "rack")["status"]["changesKey"])
         assert world.legation("agent", "changes-key", f"--home={tmp_path / 'rack'}").stdout.strip() == key
-        sealed = world.legation("change", "seal", "shop", "-", "--agent=rack", "-n", shop.name, stdin=login).stdout
+        seal = "change", "seal", "shop", "-", "--agent=rack", "-n", shop.name
+        for keyless in (seal, (*seal, "--key=")):
+            done = world.legation(*keyless, stdin=login, check=False)
+            assert (done.returncode, done.stdout) == (1, "") and "agent changes-key" in done.stderr
+        sealed = world.legation(*seal, f"--key={key}", stdin=login).stdout
         shop.switch_on(runner=runner | {"sealedLogin": sealed})
         world.api.annotate("AgentHost", "rack", "rotate-agent-credential", "1")
         assert shop.carry_out("sealed", shop.scale(), shop.note("a")) == (*APPLIED, ["Applied"] * 2)

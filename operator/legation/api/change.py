@@ -147,7 +147,13 @@ class Preview(Model):
     diff: Annotated[str, Field(max_length=MAX_DIFF)] = ""
     """Before and after, as a unified diff."""
     warnings: Annotated[tuple[Annotated[str, Field(max_length=1000)], ...], Field(max_length=8)] = ()
-    """What to look at twice, such as Secrets that it newly refers to."""
+    """What to look at twice, such as Secrets that it newly refers to, and whatever the diff leaves out."""
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """The warnings to show. A diff fills its field only if an earlier release cut it there, without a warning."""
+        cut = "The diff is cut off. The rest of the object is deleted too; read it on the cluster."
+        return (*self.warnings, cut) if len(self.diff) == MAX_DIFF else self.warnings
 
 
 class StepResult(Model):

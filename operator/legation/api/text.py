@@ -4,9 +4,14 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+# What Python calls printable though it shows as nothing: Unicode's default ignorables, and the blank Braille pattern.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
 
 def printable(text: str, also: str = "") -> str:
-    return "".join(one if one.isprintable() or one in also else ascii(one)[1:-1] for one in text)
+    """With an escape for each character that cannot be seen, other than a space and those in `also`."""
+    shown = "".join(one if one.isprintable() or one in also else ascii(one)[1:-1] for one in text)
+    return _BLANK.sub(lambda blank: ascii(blank[0])[1:-1], shown)
 
 
 def manifests(objects: Iterable[dict[str, Any]]) -> str:

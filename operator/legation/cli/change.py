@@ -106,7 +106,7 @@ def _print(change: "ClusterChange", *, diffs: bool = True) -> None:
         result = f": {status.steps[number].state} {status.steps[number].message}" if number < len(status.steps) else ""
         typer.secho("\n" + printable(f"{number + 1}. {step.subject}{result}".rstrip()), bold=True)
         for preview in status.preview[number : number + 1] if diffs else ():
-            for warning in preview.warnings:
+            for warning in preview.notices:
                 typer.secho(f"   WARNING: {printable(warning)}", fg="yellow")
             for line in preview.diff.split("\n")[2:-1]:
                 typer.secho(f"   {printable(line)}", fg={"+": "green", "-": "red"}.get(line[:1]))
@@ -177,9 +177,7 @@ def seal(
     target: TargetName,
     file: Annotated[typer.FileBinaryRead, typer.Argument(help="The login, or - for standard input.")],
     agent: Annotated[str, typer.Option(help="The self-hosted AgentHost that is to keep it.")],
-    key: Annotated[
-        str | None, typer.Option(help="From `legation agent changes-key`. Defaults to the hub's word.")
-    ] = None,
+    key: Annotated[str, typer.Option(help="Needed: what `legation agent changes-key` prints on that machine.")] = "",
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -189,6 +187,11 @@ def seal(
     from legation.api.login import Login
     from legation.protocol import changes, sealing
 
+    if not (key := key.strip()):
+        raise Failure(
+            "--key is needed, since a key from the hub could be the hub's own; "
+            "give what `docker exec legation-agent legation agent changes-key` prints on the agent's machine"
+        )
     content = Login.read(file.read(1 << 20), "The file").kubeconfig()
 
     async def look_up() -> AgentHost:
@@ -197,13 +200,9 @@ def seal(
 
     if (host := run(look_up())).class_key is not None:
         raise Failure(f"AgentHost {agent} is built by the hub; only a self-hosted agent keeps a login")
-    if (recipient := key or host.status.changes_key) is None:
-        raise Failure(f"AgentHost {agent} has reported no key; it must be online, with `changes` in its policy.yaml")
-    typer.echo(sealing.seal(content, recipient.strip(), changes.login_purpose(host.agent_id, (host.key[0], target))))
-    if key is None:
-        typer.echo(
-            f"Sealed to {recipient}. `legation agent changes-key` on that machine must print the same.", err=True
-        )
+    typer.echo(sealing.seal(content, key, changes.login_purpose(host.agent_id, (host.key[0], target))))
+    if host.status.changes_key not in (None, key.lower()):
+        typer.echo(f"warning: the hub shows another key for {agent}; check that --key is from that machine", err=True)
 
 
 @app.command()

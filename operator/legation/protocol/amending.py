@@ -1,26 +1,25 @@
 """Previews a change, and carries it out. The hub does this, or an agent that keeps the login."""
 
-import difflib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
-import yaml
 
 from legation.api import names, times
 from legation.api.base import Json
 from legation.api.change import KINDS, MAX_DIFF, Preview, Step, StepResult, Subject
 from legation.api.login import Login
+from legation.api.text import printable
 from legation.errors import Blocked
 from legation.kube.client import ApiError
 from legation.kube.remote import Remote
 from legation.kube.resources import Resource
-from legation.protocol import screening
+from legation.protocol import diffs, screening
 from legation.protocol.changes import Journal
 from legation.protocol.masking import masked
 
-_NOISE = ("managedFields", "resourceVersion", "uid", "generation", "creationTimestamp")
+_HEADING = 3  # the lines of a unified diff before its first change
 _WHEN_CARRIED_OUT = "(the time at which it is carried out)"
 
 
@@ -59,14 +58,17 @@ async def preview(login: Login, steps: Sequence[Step], change_id: str) -> tuple[
             # From what earlier steps leave, or one that undoes them would show no diff.
             before = {} if request.method == "POST" else patched.get(request.path, found)
             after = patched[request.path] = {} if request.method == "DELETE" else merged(before, request.body)
-            diff = _diff(_shown(before), _shown(after))
-            if len(diff) > MAX_DIFF and after:
-                raise Blocked(
-                    "PreviewFailed", f"{subject}: its diff is over {MAX_DIFF // 1024} KiB, too long to approve"
-                )
-            uid, warnings = found.get("metadata", {}).get("uid", ""), _warnings(step, found, after)
+            if step.restart:
+                _check_restart(subject, before)
+            lines, warnings = diffs.between(before, after), _warnings(step, found, after)
+            if len(shown := diffs.fitting(lines, MAX_DIFF)) < len(lines):
+                if after:
+                    too_long = f"its diff is over {MAX_DIFF // 1024} KiB, too long to approve"
+                    raise Blocked("PreviewFailed", f"{subject}: {too_long}")
+                warnings.append(_left_out(subject, lines, len(shown)))
+            uid, diff = found.get("metadata", {}).get("uid", ""), "".join(shown)
             previews.append(
-                Preview(step=str(subject), uid=uid, digest=_digest(found), diff=diff[:MAX_DIFF], warnings=warnings)
+                Preview(step=str(subject), uid=uid, digest=_digest(found), diff=diff, warnings=tuple(warnings))
             )
     return tuple(previews)
 
@@ -179,36 +181,48 @@ def _digest(body: Json) -> str:
     return names.digest(orjson.dumps(content, option=orjson.OPT_SORT_KEYS).decode(), length=32)
 
 
-def _shown(body: Json) -> list[str]:
-    if not body:
-        return []
-    quiet = {"status": None, "metadata": dict.fromkeys(_NOISE)}
-    shown = merged(body, quiet)
-    if isinstance(notes := shown["metadata"].get("annotations"), dict):
-        shown["metadata"]["annotations"] = {key: text for key, text in notes.items() if key != screening.LAST_APPLIED}
-    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    return yaml.dump(_by_line(shown), Dumper=dumper, width=1 << 20).splitlines(keepends=True)
+def _check_restart(subject: Subject, workload: Json) -> None:
+    """The new annotation would be accepted, and no pod would be replaced."""
+    if _part(workload, "spec").get("paused"):
+        remedy = "resume it first, or in an earlier step that patches spec.paused to false"
+        raise Blocked("PreviewFailed", f"{subject}: a paused Deployment cannot be restarted; {remedy}")
+    if _update_strategy(workload).get("type") == "OnDelete":
+        raise Blocked("PreviewFailed", f"{subject}: its updateStrategy is OnDelete, so propose to delete its Pods")
 
 
-def _by_line(node: Any) -> Any:
-    """A text of several lines becomes a list of them, so that an edit of one is a diff of one."""
-    if isinstance(node, dict):
-        return {key: _by_line(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return [_by_line(item) for item in node]
-    return {"(lines)": node.split("\n")} if isinstance(node, str) and "\n" in node else node
+def _update_strategy(workload: Json) -> Json:
+    return _part(_part(workload, "spec"), "updateStrategy")
 
 
-def _diff(before: list[str], after: list[str]) -> str:
-    return "".join(difflib.unified_diff(before, after, "before", "after"))
+def _part(body: Json, name: str) -> Json:
+    return part if isinstance(part := body.get(name), dict) else {}
 
 
-def _warnings(step: Step, found: Json, after: Json) -> tuple[str, ...]:
+def _left_out(subject: Subject, lines: list[str], shown: int) -> str:
+    command = f"kubectl -n {subject.namespace} get {subject.kind.lower()} {subject.name} -o yaml"
+    first = lines[shown][1:].strip()
+    return (
+        f"The diff leaves out the last {len(lines) - shown} of the object's {len(lines) - _HEADING} lines, from "
+        f"`{first[:80]}{'...' * (len(first) > 80)}` on. They are deleted too; read them with `{command}`."
+    )
+
+
+def _warnings(step: Step, found: Json, after: Json) -> list[str]:
     warnings = []
     if new := screening.secrets_in(after) - screening.secrets_in(found):
-        warnings.append(f"It newly refers to the Secrets {', '.join(sorted(new))}.")
+        warnings.append(f"It newly refers to the Secrets {_listed(new)}.")
     if step.patch and (held := screening.powers(after)):
-        warnings.append(f"What it changes already has {min(held)[0]}.")
+        warnings.append(f"What it changes already has {_listed({power[0] for power in held})}.")
+    if step.patch and "template" in _part(step.patch.patch, "spec") and _part(after, "spec").get("paused"):
+        warnings.append("The Deployment is paused, so no pod changes until it is resumed.")
+    if step.restart and _part(_update_strategy(after), "rollingUpdate").get("partition"):
+        warnings.append("Its updateStrategy has a partition, and the pods below that are not restarted.")
     if step.delete and step.delete.kind == "PersistentVolumeClaim":
         warnings.append("The volume's data may be deleted with it.")
-    return tuple(text[:1000] for text in warnings)
+    return warnings
+
+
+def _listed(items: set[str]) -> str:
+    shown = diffs.fitting([f"{printable(item)}, " for item in sorted(items)], 900)
+    rest = f"and {len(items) - len(shown)} more, which are in the diff or on the object" * (len(shown) < len(items))
+    return ("".join(shown) + rest).removesuffix(", ")
