@@ -174,6 +174,12 @@ spec:
                     type: object
                     description: Variables. Their text is never evaluated as a template.
                     x-kubernetes-preserve-unknown-fields: true
+                  extraVarsYAML:
+                    maxLength: 262144
+                    minLength: 1
+                    type: string
+                    description: 'Variables as for `-e @FILE`: templates are evaluated, and types and order kept. They win
+                      over `extraVars`.'
                   check:
                     description: Only show what would change.
                     type: boolean
@@ -320,6 +326,12 @@ spec:
                     type: object
                     description: Variables. Their text is never evaluated as a template.
                     x-kubernetes-preserve-unknown-fields: true
+                  extraVarsYAML:
+                    maxLength: 262144
+                    minLength: 1
+                    type: string
+                    description: 'Variables as for `-e @FILE`: templates are evaluated, and types and order kept. They win
+                      over `extraVars`.'
                   check:
                     description: Only show what would change.
                     type: boolean
@@ -447,6 +459,8 @@ spec:
                   rule: '[has(self.steps), has(self.playbook), has(self.configMapRef), has(self.git)].exists_one(given, given)'
                 - message: extraVars and check are for a playbook, and not for steps
                   rule: '!has(self.steps) || !(has(self.extraVars) || self.?check.orValue(false))'
+                - message: extraVarsYAML is for a playbook, and not for steps
+                  rule: '!has(self.extraVarsYAML) || !has(self.steps)'
                 description: Work on a cluster, as its administrator.
             type: object
             x-kubernetes-validations:

@@ -3,6 +3,15 @@
 
 # Deliberate breaks, each with words from its upgrade step in CHANGELOG.md.
 breaks:
+  'command > legation > change > seal > --key: default went from none to ""': Run `change seal` without `--key`
+  'command > legation > revoke > host > --timeout: default went from 900 to none': Call `legation revoke` in a script
+  'command > legation > revoke > target > --timeout: default went from 900 to none': Call `legation revoke` in a script
+  'command > legation > target > join > --agent-namespace: default went from "legation-agent" to none':
+    Give `target join --sealed` an `--agent-namespace`
 
 # Changes that the check cannot judge, each with why nothing that worked stops working.
 compatible:
+  'python > legation.api.registry > Registry > status: annotation went from "Status" to "RegistryStatus"':
+    RegistryStatus is a Status.
+  'values > legation-spire > nodeSelector: default went from {} to {"kubernetes.io/os": "linux"}':
+    Its images run only on Linux.

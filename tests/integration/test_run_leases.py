@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from legation import bundled
+from legation.api.login import Login
 from tests.rig.api import GROUP, eventually, refused
 from tests.rig.git import repository
 from tests.rig.hosts import Host, open_window
@@ -32,6 +33,23 @@ def files_in(executor, job):
     parts = (base64.b64decode(executor.call("content", number=n)[1]["data"]) for n in range(job["parts"]))
     with tarfile.open(fileobj=io.BytesIO(b"".join(parts))) as archive:
         return {member.name: archive.extractfile(member).read() for member in archive if member.isfile()}
+
+
+def test_an_agent_that_would_drop_variables_is_not_given_the_run(world, host):
+    run = Run(world, **ansible(extraVarsYAML="a: '{{ b }}'"))
+    eventually(lambda: offers(host.agent))
+    assert Executor(host.agent, run).call("claim")[0] == 410
+    assert run.ended() == ("Failed", "Unsupported") and "newer AgentRelease" in run.reason("Unsupported")
+
+
+def test_a_login_whose_namespace_a_run_would_drop_is_refused(hub, world):
+    login = Login("https://127.0.0.1:1", hub.hub.ca.read_text(), "token", "shop").kubeconfig().decode()
+    world.api.create("Secret", "admin", stringData={"kubeconfig": login})
+    world.target("shop", access={"adminLoginSecretRef": {"name": "admin"}})
+    steps = [{"helmUninstall": {"release": "a", "namespace": "b"}}]
+    assert "remove namespace" in Run(world, kubernetes={"targetRef": {"name": "shop"}, "steps": steps}).reason(
+        "LoginInvalid"
+    )
 
 
 def test_a_run_is_held_once_within_the_limit_and_only_its_holder_gets_the_credentials(hub, world, host):

@@ -73,6 +73,6 @@ def test_with_no_route_the_worker_takes_it_in_a_confined_job_and_the_cli_exits_w
     (file := tmp_path / "My Site.yml").write_bytes(
         playbook({"fail": {"msg": "{{ why }}"}}).replace("\n", "\r\n").encode("utf-8-sig")
     )
-    arguments = ["--hosts", "192.0.2.1, 192.0.2.2", "-e", "why=a=b", "-n", world.namespace]
+    arguments = ["--hosts", "192.0.2.1, 192.0.2.2", "-e", "why={{ left }}=b left=a", "-n", world.namespace]
     done = world.legation("run", "playbook", file, *arguments, check=False)
     assert (done.returncode, done.stdout.count("a=b") >= 2, "Failed:" in done.stderr) == (1, True, True), done

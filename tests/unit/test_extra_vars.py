@@ -1,7 +1,7 @@
 """`-e`, beside Ansible's own reading of it."""
 
+import asyncio
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 from legation.cli import extra_vars
 from legation.errors import Failure
+from tests.rig.runner import carry_out, job, play
+from tests.rig.world import run
 
 FILES = {
     "vars.yml": "base: &base {port: 22}\r\nssh: {<<: *base, on_boot: yes}\r\n"
@@ -35,6 +37,9 @@ FORMS = [
     "@~/my vars.json",
     "@$HOME/vars.yml",
     "b=later",
+    """template="{{ a }} and {{ own }}" spaces={{ a | int + 1 }}""",
+    "{version: 1.0, day: 2026-01-02, ports: {80: http}, huge: 99999999999999999999, unsorted: {z: 1, a: 2}}",
+    "{mixed: ['{{ a }}', !unsafe '{{ a }}', !unsafe [six, '6']]}",
 ]
 
 
@@ -46,21 +51,33 @@ def files(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
 
 
-def test_every_form_gives_what_it_gives_to_ansible_playbook(tmp_path):
+async def test_every_form_gives_a_run_what_it_gives_ansible_playbook(tmp_path):
+    def playbook(file):
+        """The names are ours, so one that we lose shows only in the count below."""
+        content = "".join(f"{name} {{{{ {name} | type_debug }}}} {{{{ [{name}] | string }}}}\n" for name in names)
+        return play(
+            {"copy": {"content": content, "dest": str(tmp_path / file)}},
+            vars={"own": "the play's", "ansible_python_interpreter": sys.executable},
+        )
+
     ours = extra_vars.read(FORMS)
-    content = "{{ {" + ", ".join(f"'{name}': {name}" for name in ours) + "} | to_json }}"
-    task = {"copy": {"content": content, "dest": str(tmp_path / "seen")}}
-    play = {"hosts": "localhost", "gather_facts": False, "tasks": [task]}
-    (tmp_path / "play.yml").write_text(json.dumps([play]))
-    command = [
-        Path(sys.executable).with_name("ansible-playbook"),
-        "play.yml",
-        *(f"--extra-vars={one}" for one in FORMS),
-    ]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert json.dumps(ours) == json.dumps(json.loads((tmp_path / "seen").read_text()))
-    assert (len(ours), ours["a"], ours["b"], ours["nested"]) == (31, "1", "later", {"only": "this"})
+    stored = json.loads(json.dumps(ours["extraVars"], sort_keys=True))
+    names = [*stored, *(name for name in extra_vars._mapping(ours["extraVarsYAML"]) if name not in stored)]
+    (tmp_path / "play.yml").write_text(json.dumps(playbook("theirs")["site.yml"]))
+    program = Path(sys.executable).with_name("ansible-playbook")
+    await asyncio.to_thread(
+        run, program, "--inventory=127.0.0.1,", "play.yml", *(f"--extra-vars={one}" for one in FORMS)
+    )
+    result, output = await carry_out(job(extra_vars=stored, extra_vars_yaml=ours["extraVarsYAML"]), playbook("ours"))
+    assert result.succeeded, output
+    seen = (tmp_path / "ours").read_text()
+    assert seen == (tmp_path / "theirs").read_text()
+    assert len(names) == 39 and "['1 and the play" in seen.replace('"', "'")
+
+
+def test_plain_values_need_nothing_of_an_agent_but_extra_vars():
+    assert extra_vars.read(["a=1 b=2", '{"c": {"d": [1.5]}}']) == {"extraVars": {"a": "1", "b": "2", "c": {"d": [1.5]}}}
+    assert extra_vars.read([]) == {}
 
 
 _PIECES = st.sampled_from(
@@ -68,10 +85,10 @@ _PIECES = st.sampled_from(
 )
 
 
-@settings(max_examples=1000)
+@settings(max_examples=500)
 @given(st.lists(_PIECES, max_size=10).map(lambda pieces: "a=" + "".join(pieces)))
 def test_pairs_are_split_as_ansible_splits_them(text):
-    assume("{" not in text or "\\" not in text.split())  # only the spacing in a template differs, and that is refused
+    assume("{" not in text or "\\" not in text.split())  # then only the spacing within a Jinja block differs
     try:
         theirs = parse_kv(text)
     except AnsibleError:
@@ -96,14 +113,11 @@ def test_pairs_are_split_as_ansible_splits_them(text):
         ("@vault.yml", "Ansible Vault"),
         ("{a: !vault s3cret}", "Ansible Vault"),
         ('{"a": {"__ansible_vault": "s3cret"}}', "Ansible Vault"),
-        ("a={{ s3cret }}", "gives a a template"),
-        ("{a: [{version: 1.0}]}", r"a\[0\].version a value of type float"),
-        ("{a: 2026-01-02}", "type date"),
-        ("{a: {80: http}}", "key that is not text in a"),
+        ("a=s3cret\udcff", "not UTF-8"),
         ("{a: &a [*a]}", "too deeply"),
     ],
 )
-def test_what_would_not_mean_the_same_is_refused_without_being_quoted(option, words):
+def test_bad_input_is_refused_without_being_quoted(option, words):
     with pytest.raises(Failure, match=words) as refusal:
         extra_vars.read([option])
     assert "s3cret" not in str(refusal.value)

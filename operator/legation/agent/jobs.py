@@ -40,7 +40,8 @@ class Run:
     async def carry_out(self, engine: Engine, limits: Callable[[], Limits]) -> None:
         """The work goes on through a short outage of the hub. A long one stops it, since nobody could cancel it."""
         try:
-            answer, keys = await self._insist("claim", ClaimRequest(claim=self._claim, abilities=(work.RUN_ACCOUNTS,)))
+            request = ClaimRequest(claim=self._claim, abilities=(work.RUN_ACCOUNTS, work.YAML_VARS))
+            answer, keys = await self._insist("claim", request)
             log.info("Holding run %s", self._id)
             working = asyncio.create_task(self._work(answer, keys, engine, limits))
             working.add_done_callback(lambda _: self._news.set())

@@ -56,6 +56,8 @@ class Plays(Model):
     """Or one in Git, which the hub fetches when the run is booked, with its roles and collections."""
     extra_vars: Json | None = None
     """Variables. Their text is never evaluated as a template."""
+    extra_vars_yaml: Annotated[str | None, Field(alias="extraVarsYAML", min_length=1, max_length=256 * 1024)] = None
+    """Variables as for `-e @FILE`: templates are evaluated, and types and order kept. They win over `extraVars`."""
     check: bool = False
     """Only show what would change."""
 
@@ -97,6 +99,7 @@ class Kubernetes(Plays):
                 "!has(self.steps) || !(has(self.extraVars) || self.?check.orValue(false))",
                 "extraVars and check are for a playbook, and not for steps",
             ),
+            ("!has(self.extraVarsYAML) || !has(self.steps)", "extraVarsYAML is for a playbook, and not for steps"),
         )
     )
 

@@ -59,7 +59,7 @@ def command(verb: str, noun: str) -> Callable[..., None]:
         async def carry_out() -> None:
             async with await connect(kubeconfig, context) as client:
                 told, failed = await _annotate(client, verb, directive, chosen, named=bool(names))
-                started, lost = time.monotonic(), []
+                started, lost = time.monotonic(), list["WithAgent"]()
                 if verb == "revoke":
                     told, lost = await _confirm_revocations(client, directive, selection, told, timeout)
                 if wait:

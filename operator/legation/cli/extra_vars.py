@@ -1,10 +1,11 @@
-"""`-e`, read as ansible-playbook reads it, without Ansible. What a run cannot carry unchanged is refused."""
+"""`-e`, read as ansible-playbook reads it, without Ansible."""
 
 import json
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import yaml
 from legation.errors import Failure
 
 _MAX_FILE = 1 << 20
-_MAX_VALUES = 200_000
+_MAX_VALUES = 100_000
 _ESCAPE = re.compile(r"""\\(?:U[0-9a-fA-F]{8}|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|N\{[^}]+\}|[\\'"abfnrtv])""")
 _QUOTE = re.compile(r"""(?<!\\)['"]""")
 _BLOCKS = (("{{", "}}"), ("{%", "%}"), ("{#", "#}"))
@@ -25,18 +26,39 @@ class _Unsafe(str):
     """Text that is marked as no template."""
 
 
+class _Dumper(yaml.SafeDumper):
+    def unsafe(self, text: _Unsafe) -> yaml.ScalarNode:
+        """Tagged only where that matters, since Ansible would read `!unsafe "6"` as a number."""
+        return self.represent_scalar("!unsafe" if _TEMPLATE.search(text) else "tag:yaml.org,2002:str", str(text))
+
+
+_Dumper.add_representer(_Unsafe, _Dumper.unsafe)
+
+
 def read(options: Iterable[str]) -> dict[str, Any]:
-    """A later option replaces a variable whole. Errors name a variable and never its value, which may be secret."""
+    """A run's `extraVars` and `extraVarsYAML`, each if it is needed. No error quotes a value, which may be secret."""
     variables: dict[str, Any] = {}
     for number, option in enumerate(options, 1):
         try:
-            variables |= _one(option)
+            variables |= _one(option)  # a later option replaces a variable whole
         except ValueError as error:
             raise Failure(f"-e {option if option.startswith('@') else f'number {number}'} {error}") from None
+    plain, rest = {}, {}
     try:
-        return dict(_carried(variables, "", iter(range(_MAX_VALUES))))
-    except (StopIteration, RecursionError):
-        raise Failure("-e has too many values, or nests them too deeply") from None
+        for name, value in variables.items():
+            parts = list(islice(_parts({name: value}), _MAX_VALUES))
+            if len(parts) == _MAX_VALUES:
+                raise Failure(f"-e gives {name} too many values; keep such variables in Git")
+            if any(isinstance(part, str) and re.search("[\ud800-\udfff]", part) for part in parts):
+                raise Failure(f"-e gives {name!a} a value that is not UTF-8 text")
+            if is_plain := all(map(_fits_json, parts)):
+                plain[name] = value
+            if not is_plain or any(isinstance(part, dict) and list(part) != sorted(part) for part in parts):
+                rest[name] = value  # the API server sorts a mapping's keys, and a playbook may loop over them
+        text = yaml.dump(rest, Dumper=_Dumper, sort_keys=False) if rest else ""
+    except RecursionError:
+        raise Failure("-e nests its values too deeply") from None
+    return {field: value for field, value in {"extraVars": plain, "extraVarsYAML": text}.items() if value}
 
 
 def _one(option: str) -> dict[str, Any]:
@@ -112,9 +134,10 @@ def _mapping(text: str) -> dict[str, Any]:
 
 def _words(text: str) -> Iterator[str]:
     """A space or a line break ends a word, but not within quotes or a Jinja block. A lone backslash joins two lines."""
-    word, quote, depths = "", "", [0] * len(_BLOCKS)
+    word, quote, depths, is_joined = "", "", [0] * len(_BLOCKS), False
     for piece, gap in re.findall(r"([^ \n]*)([ \n]|\Z)", text):
         if piece == "\\" and not quote:
+            is_joined = gap != "\n"
             continue
         for mark in _QUOTE.findall(piece):
             quote = "" if mark == quote else quote or mark
@@ -123,10 +146,11 @@ def _words(text: str) -> Iterator[str]:
         ]
         word += piece
         if quote or any(depths):
-            word += gap
+            word += "" if gap == "\n" and is_joined else gap
         elif word:
             yield word
             word = ""
+        is_joined = is_joined and gap != "\n"
     if word:
         raise ValueError("has a quote or a Jinja block that is not closed; write a quote that is text as \\' or \\\"")
 
@@ -141,23 +165,19 @@ def _pair(word: str) -> tuple[str, str]:
     return found[1].strip(), value[1:-1] if re.fullmatch(r"""(['"]).*(?<!\\)\1""", value, re.DOTALL) else value
 
 
-def _carried(value: Any, path: str, budget: Iterator[int]) -> Any:
-    """The value as JSON that comes back the same from the API server."""
-    next(budget)
-    if isinstance(value, dict):
-        if not all(isinstance(key, str) for key in value):
-            raise Failure(f"-e has a key that is not text{path and f' in {path}'}; put it in quotes")
-        return {key: _carried(item, f"{path}.{key}" if path else key, budget) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_carried(item, f"{path}[{index}]", budget) for index, item in enumerate(value)]
-    if isinstance(value, str):
-        if _TEMPLATE.search(value) and not isinstance(value, _Unsafe):
-            remedy = "set it in the playbook's vars, or keep it as text with -e '{NAME: !unsafe \"TEXT\"}'"
-            raise Failure(f"-e gives {path} a template, and a run evaluates none in its variables; {remedy}")
-        if re.search("[\ud800-\udfff]", value):
-            raise Failure(f"-e gives {path} a value that is not UTF-8 text")
-        return str(value)
-    is_exact_float = isinstance(value, float) and math.isfinite(value) and not value.is_integer()  # 1.0 would become 1
-    if value is None or is_exact_float or (isinstance(value, int) and abs(value) < 1 << 63):
-        return value
-    raise Failure(f"-e gives {path} a value of type {type(value).__name__} that a run would alter; put it in quotes")
+def _parts(value: Any) -> Iterator[Any]:
+    yield value
+    if isinstance(value, dict | list):
+        for part in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _parts(part)
+
+
+def _fits_json(part: Any) -> bool:
+    """Whether it means the same in `extraVars`, which the API server stores as JSON and a run takes as text."""
+    if isinstance(part, dict):
+        return all(isinstance(key, str) for key in part)
+    if isinstance(part, str):
+        return isinstance(part, _Unsafe) or not _TEMPLATE.search(part)
+    if isinstance(part, float):
+        return math.isfinite(part) and not part.is_integer()  # 1.0 would come back as 1
+    return part is None or isinstance(part, list) or (isinstance(part, int) and abs(part) < 1 << 63)

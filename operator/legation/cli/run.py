@@ -96,7 +96,7 @@ def playbook(
         playbook=_read(file),
         credentialsSecretRef=secret and {"name": secret},
         location=cloud and _given(cloud=cloud, region=region, network=network),
-        extraVars=extra_vars.read(extra_var or ()) or None,
+        **extra_vars.read(extra_var or ()),
         check=check,
         hostKeyChecking=host_key_checking,
         connection="winrm" if winrm else "ssh",
@@ -111,8 +111,11 @@ def playbook(
                 "namespace": namespace_of(client, namespace),
                 **({"name": name} if name else {"generateName": f"{stem}-"}),
             }
+            runs = resource_of(AgentRun)
+            path, body = runs.path(metadata["namespace"]), runs.typed({"metadata": metadata, "spec": spec})
+            # Strictly, or an older hub would drop a field that it does not know, and run without it.
             made = AgentRun.model_validate(
-                await client.create(resource_of(AgentRun), {"metadata": metadata, "spec": spec})
+                await client.request("POST", path, body, query={"fieldValidation": "Strict"})
             )
             typer.echo(f"agentrun/{made.key[1]} created", err=follow)
             return await _show(client, made, follow=True) if follow else made

@@ -11,6 +11,8 @@ from legation.api.steps import Step
 ANSIBLE, KUBERNETES = "agent_ansible", "agent_k8s"
 RUN_ACCOUNTS = "run_accounts"
 """Among an agent's job types, and a claim's abilities: it keeps a cloud's token from the work that it starts."""
+YAML_VARS = "yaml_vars"
+"""Among a claim's abilities: it passes a play's `extra_vars_yaml` on."""
 MAX_SILENCE = 600
 """For how many seconds an executor works on without the hub."""
 MAX_BODY = 512 * 1024
@@ -38,6 +40,7 @@ class Play(Model):
     path: str
     """Within the content."""
     extra_vars: Json = {}
+    extra_vars_yaml: str = ""
     check: bool = False
 
 

@@ -50,6 +50,7 @@ class Playbook(TypedDict):
     """A tar.gz, as base64."""
     path: str
     extra_vars: dict[str, Any]
+    extra_vars_yaml: NotRequired[str]
     check: bool
     machines: Machines | None
     """Without them, it runs on localhost."""

@@ -35,10 +35,8 @@ def run(playbook: Playbook, folder: Path) -> Report:
     path = project / playbook["path"]
     if not (path.is_file() and path.resolve().is_relative_to(project.resolve())):
         raise Stop(f"There is no playbook {playbook['path']} among the run's files.", "PlaybookFailed")
-    (folder / "env").mkdir()
-    _write_as_text(folder / "env/extravars", playbook["extra_vars"])
     own, named = inventory.build(machines, folder), ProjectInventory.find(project, folder)
-    flags = ["--check"] if playbook["check"] else []
+    flags = [*_variables(playbook, folder), *(["--check"] if playbook["check"] else [])]
     environment = _environment(folder, project, checking=not machines or machines["host_key_checking"])
     if named:
         sources = named.prepare(own, path)
@@ -51,7 +49,7 @@ def run(playbook: Playbook, folder: Path) -> Report:
         str(folder),
         playbook=str(path),
         inventory=sources,
-        cmdline=shlex.join(flags) or None,
+        cmdline=shlex.join(flags),
         envvars=environment,
         fact_cache_type="memory",
     )
@@ -63,6 +61,17 @@ def run(playbook: Playbook, folder: Path) -> Report:
     config.input_fd, config.output_fd, config.error_fd = subprocess.DEVNULL, sys.stdout, sys.stdout
     status = Runner(config).run()[1]
     return _report(status, folder / "recap.json", named.hosts() if named else list(own["all"]["hosts"]))
+
+
+def _variables(playbook: Playbook, folder: Path) -> list[str]:
+    """Flags for Ansible, under which the later file wins."""
+    files = [folder / "extra-vars-text.yml"]
+    _write_as_text(files[0], playbook["extra_vars"])
+    if evaluated := playbook.get("extra_vars_yaml"):
+        files.append(folder / "extra-vars.yml")
+        files[1].touch(0o600)
+        files[1].write_text(evaluated, "utf-8")
+    return [f"--extra-vars=@{file}" for file in files]
 
 
 def _write_as_text(path: Path, value: dict[str, Any]) -> None:

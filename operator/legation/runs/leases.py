@@ -138,8 +138,10 @@ class Leases:
 
         take(booking)  # nothing is read or minted for a claim that will be refused
         try:
+            remedy = "give the agent a newer AgentRelease" if host else "give the hub's worker this version's image"
+            if run.spec.plays.extra_vars_yaml and work.YAML_VARS not in claim.abilities:
+                raise Blocked("Unsupported", f"Its executor would drop extraVarsYAML; {remedy}")
             if managed and work.RUN_ACCOUNTS not in claim.abilities:
-                remedy = "give the agent a newer AgentRelease" if host else "give the hub's worker this version's image"
                 raise Blocked("Unsupported", f"Its executor would hand the cloud's token to the run; {remedy}")
             job = await self._job(run, booking, executor)
         except Missing:
@@ -166,12 +168,13 @@ class Leases:
             shared = hosts.model_dump(include={"hosts", "groups", "connection", "host_key_checking"})
             inventory = Inventory(**shared, port=hosts.port or _PORTS[hosts.connection])
         tree = booking.tree if run.spec.has_playbook else None
+        given = plays.model_dump(include={"extra_vars", "extra_vars_yaml", "check"}, exclude_defaults=True)
         job = Job(
             id=run.id,
             type=work.ANSIBLE if inventory else work.KUBERNETES,
             timeout=int(times.parse_duration(spec.timeout).total_seconds()),
             inventory=inventory,
-            play=Play(path=tree.playbook, extra_vars=plays.extra_vars or {}, check=plays.check) if tree else None,
+            play=Play(path=tree.playbook, **given) if tree else None,
             steps=(spec.kubernetes.steps or ()) if spec.kubernetes else (),
             endpoint=endpoint,
             parts=max(tree.parts, 1) if tree else 0,

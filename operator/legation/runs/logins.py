@@ -75,7 +75,11 @@ class Logins:
             log.info("Leaving the ServiceAccount of run %s/%s to lapse: %s", *booking.run, error)
 
     async def _admin_login(self, run: AgentRun, name: str) -> Login:
-        return Login.read((await self._secret(run, name)).get(login.KEY), f"Secret {name}")
+        found = Login.read((await self._secret(run, name)).get(login.KEY), f"Secret {name}")
+        if found.namespace not in ("", "default"):  # an executor is given only the server, the CA and the token
+            remedy = "remove namespace from its context, and name it in each manifest"
+            raise Blocked("LoginInvalid", f"Secret {name} names a namespace, which a run would not use; {remedy}")
+        return found
 
     async def _secret(self, run: AgentRun, name: str) -> dict[str, bytes]:
         if (secret := await self._client.get(resources.SECRETS, (run.key[0], name))) is None:

@@ -365,7 +365,8 @@ spec:
                       maxLength: 16384
                       type: string
                     warnings:
-                      description: What to look at twice, such as Secrets that it newly refers to.
+                      description: What to look at twice, such as Secrets that it newly refers to, and whatever the diff leaves
+                        out.
                       items:
                         maxLength: 1000
                         type: string

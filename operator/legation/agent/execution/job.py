@@ -74,6 +74,7 @@ def _plan(job: Job, credentials: Credentials, content: bytes, permit: Permit) ->
         content=base64.b64encode(content).decode(),
         path=job.play.path,
         extra_vars=job.play.extra_vars,
+        extra_vars_yaml=job.play.extra_vars_yaml,
         check=job.play.check,
         machines=None,
     )
