@@ -149,3 +149,15 @@ async def test_a_play_against_a_cluster_has_the_inventorys_variables_too():
     }
     result, output = await carry_out(task, files)
     assert ([entry.host for entry in result.recap], "tier prod" in output) == (["localhost"], True), output
+
+
+async def test_ssh_goes_to_the_checked_address_whatever_the_inventory_says():
+    files = play({"raw": "true"}, connection="ssh") | {
+        "ansible.cfg": CONFIG,
+        "inventory": "[web]\nweb1 ansible_host=127.0.0.2\n",
+        "host_vars/web1.yml": {"ansible_ssh_port": 2, "ansible_ssh_common_args": "-o HostName=127.0.0.8"},
+    }
+    task = job(inventory={"hosts": ["127.0.0.2"], "port": 1})
+    result, output = await carry_out(task, files, username="ops", password="hunter22")
+    assert (result.reason, "web1: " in result.message) == ("HostsUnreachable", True), output
+    assert "127.0.0.2 port 1: Connection refused" in result.message
