@@ -111,8 +111,11 @@ class Releases:
     def derived(self, change):
         """A signed image with the first one's layers."""
         image = self.crane("mutate", f"{self._repository}:1", change, f"--tag={self._repository}:2")
-        signing.sign(image, self._keys, **self._access)
+        self.sign(image)
         return image
+
+    def sign(self, image):
+        signing.sign(image, self._keys, **self._access)
 
     def publish(self, name, version, **images):
         spec = {"version": version, "images": images, "signer": {"publicKey": self._keys.public}}
@@ -142,6 +145,7 @@ def releases(hub, pushed, spire_image, tmp_path_factory):
         made.crane("auth", "login", registry, f"--username={USER}", "--password-stdin", stdin=PASSWORD)
         made.crane("copy", "{repository}@{digest}".format(**pushed["image"]), f"{registry}/legation:1")
         image = f"{registry}/legation@{pushed['image']['digest']}"
+        made.sign(image)
         hub.system.apply("ConfigMap", "roots", "test", data={"registry.crt": ca.read_text()})
         hub.system.apply(
             "Secret",

@@ -41,16 +41,33 @@ def test_a_code_is_spent_once_however_many_race_for_it(hub, host):
         with ThreadPoolExecutor(8) as threads:
             answers = list(threads.map(lambda racer: racer.enrol(), racers))
         assert sorted(answers) == [200] + [401] * 7
-        winner = racers[answers.index(200)]
-        eventually(lambda: winner.poll() == 200)
-        request = winner.sign("poll", POLL)
-        assert [winner.send(*request, url=url)[0] for url in (first.url, second, first.url)] == [200, 401, 401]
+        assert "one-time code was spent on the key" in host.reason("CodeReused")
+        eventually(lambda: racers[answers.index(200)].poll() == 401)
+
+        agent = host.enrol().online()
+        request = agent.sign("poll", POLL)
+        assert [agent.send(*request, url=url)[0] for url in (first.url, second, first.url)] == [200, 401, 401]
     finally:
         hub.stop("operator-2")
     assert "enrolment" not in host.phase("Online")
     assert host.routes() == {"192.168.0.0/20": None}
     assert hub.api.get("AgentTrust", "default")["status"]["pinnedURL"] == first.url
-    assert first.code not in json.dumps([host.api.get("AgentHost", "shop"), host.record()])
+    assert agent.code not in json.dumps([host.api.get("AgentHost", "shop"), host.record()])
+
+
+def test_only_the_spent_code_with_another_key_cuts_the_host_off(host):
+    first = host.enrol().online()
+    guesser, rotated = with_new_key(first), with_new_key(first)
+    guesser.code = codes.new_code()
+    assert [first.enrol(), guesser.enrol(), first.poll()] == [401, 401, 200]
+    host.order("rotate-agent-credential")
+    assert first.send(*first.sign("poll", {**POLL, "wait": 25}))[1]["rotateKeys"] is True
+    first.send(*first.sign("keys", rotated.keys))
+    assert [rotated.poll(), first.enrol(), rotated.poll()] == [200, 401, 200]
+
+    assert [with_new_key(first).enrol(), rotated.poll()] == [401, 401]
+    assert "until `legation host enrol` is run" in host.reason("CodeReused")
+    assert host.status["phase"] == "Error"
 
 
 def test_what_the_gateway_refuses(hub, world, host):

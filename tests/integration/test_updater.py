@@ -16,6 +16,7 @@ from legation.agent.updater import cosign, verdicts
 from legation.agent.updater.upgrader import Upgrader
 from legation.api.signer import Signer
 from legation.errors import Failure
+from legation.protocol.cosign import arguments
 from legation.protocol.policy import KubernetesPolicy, Policy, UpgradesPolicy
 from legation.protocol.settings import Settings, Trust, Update
 from legation.protocol.upgrades import ONLINE_FILE, OUTCOME_FILE, REQUEST_FILE, Online, Outcome, Upgrade
@@ -114,6 +115,17 @@ async def test_the_wrong_key_fails(rig, home):
     assert "\n" not in verdict.error
 
 
+@pytest.mark.parametrize("flags", [(), ("--new-bundle-format=false",)], ids=["a bundle", "the earlier format"])
+async def test_an_attestation_is_no_signature_and_hides_none(rig, home, flags):
+    signing.attest(image := rig.push(), rig.ours, **rig.access)
+    verdict = await cosign.verify(home, image, rig.ours.signer)
+    assert not verdict.passed and "only an attestation (https://example.com/scan/v1)" in verdict.error
+    signing.sign(image, rig.theirs, *flags, **rig.access)
+    assert not (await cosign.verify(home, image, rig.ours.signer)).passed
+    signing.sign(image, rig.ours, *flags, **rig.access)
+    assert (await cosign.verify(home, image, rig.ours.signer)).passed
+
+
 async def test_a_private_registry_needs_its_ca_and_its_login(rig, home, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("DOCKER_CONFIG", str(home))
@@ -138,6 +150,7 @@ def allow_upgrades(rig, home, signer):
 
 async def test_an_upgrade_that_the_policy_does_not_allow_pulls_and_changes_nothing(rig, home):
     ours, digest, unsigned = rig.ours.signer, rig.signed.partition("@")[2], rig.push()
+    signing.attest(scanned := rig.push(), rig.ours, **rig.access)
     refusals = [
         (None, rig.signed, "", "has no `upgrades` block"),
         (ours, f"{rig.repository}-2@{digest}", "", "upgrades.repository"),
@@ -147,6 +160,8 @@ async def test_an_upgrade_that_the_policy_does_not_allow_pulls_and_changes_nothi
         (ours, "", rig.signed, "not named by its digest"),
         (ours, unsigned, "", "no signatures found"),
         (ours, rig.signed, unsigned, f"{unsigned} is not verified"),
+        (ours, scanned, "", "only an attestation"),
+        (ours, rig.signed, scanned, "only an attestation"),
         (rig.theirs.signer, rig.signed, "", "is not verified"),
     ]
     upgrader = Upgrader(home, swap := AsyncMock())
@@ -205,12 +220,12 @@ async def test_anything_but_that_digest_fails(rig, home, monkeypatch, output):
         (home / "cosign").chmod(0o755)
     verdict = await cosign.verify(home, rig.signed, rig.ours.signer)
     assert not verdict.passed
-    assert ("not on the updater's PATH" if output is None else "did not confirm") in verdict.error
+    assert ("not on PATH" if output is None else "did not confirm") in verdict.error
 
 
 def test_a_keyless_identity_is_anchored():
     issuer = "https://issuer.example.com"
-    assert cosign.arguments("image", Signer(identity="a|b", issuer=issuer), Path("unused")) == [
+    assert arguments("image", Signer(identity="a|b", issuer=issuer), Path("unused")) == [
         "verify",
         "--certificate-identity-regexp=^(?:a|b)$",
         f"--certificate-oidc-issuer={issuer}",
@@ -220,7 +235,7 @@ def test_a_keyless_identity_is_anchored():
     both = Signer(identity="a", issuer=issuer, public_key="-----BEGIN PUBLIC KEY-----")
     for signer in (Signer(identity="a)|(b", issuer=issuer), Signer(identity="a"), Signer(), both):
         with pytest.raises(Failure, match="the signer"):
-            cosign.arguments("image", signer, Path("unused"))
+            arguments("image", signer, Path("unused"))
 
 
 def test_retries_double_from_five_minutes_to_an_hour():

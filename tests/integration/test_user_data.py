@@ -133,6 +133,17 @@ def test_a_boot_neither_disturbs_an_upgrade_nor_undoes_it(tmp_path):
     assert re.search("LEGATION_UPGRADE=a1 --env LEGATION_RUNNER_IMAGE=runner@2 .* example.org/new@1 agent host", boot())
 
 
+def test_a_vm_shows_its_join_token_to_the_gateway_before_it_tries_to_join(tmp_path):
+    text = document("aws")
+    boot, home = booter(tmp_path, text), tmp_path / "var/lib/legation"
+    (home / "boot/spire").write_bytes(userdata.files_in(text)[f"{BOOT}/spire"][0])
+    (tmp_path / "curl").write_text('#!/bin/sh\necho "curl $* $(cat)" >>"$LEGATION_ROOT/calls"\nexit 22\n')
+    (tmp_path / "curl").chmod(0o755)
+    shown = f"--url https://gateway.example.com/v1/hosts/{'0' * 24}/registry Authorization: Bearer token\n"
+    assert shown in boot().partition("legation-spire-join")[0]
+    assert "curl" not in boot()
+
+
 class Cloud(BaseHTTPRequestHandler):
     """The three metadata services and two token exchanges. Each answers only a request in its documented form."""
 

@@ -45,6 +45,15 @@ def sign(reference, pair, *flags, docker_config=None, ca=None):
     run(programs.cosign(), "sign", "--yes", f"--key={pair.private}", *offline, *flags, reference, env=env)
 
 
+def attest(reference, pair, *, docker_config=None, ca=None):
+    """A signed report of a scan that failed."""
+    (report := pair.private.parent / "scan.json").write_text('{"passed": false}')
+    offline = ("--use-signing-config=false", "--tlog-upload=false")
+    statement = ("--type=https://example.com/scan/v1", f"--predicate={report}")
+    env = _env(pair.private.parent, docker_config, ca)
+    run(programs.cosign(), "attest", "--yes", f"--key={pair.private}", *offline, *statement, reference, env=env)
+
+
 def push_image(tagged, *, docker_config=None, ca=None):
     """Pushes an image like no other as HOST/NAME:TAG, and returns HOST/NAME@DIGEST."""
     with tempfile.TemporaryDirectory() as folder:

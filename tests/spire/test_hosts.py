@@ -221,6 +221,18 @@ def test_who_gets_the_registry_login_and_what_a_start_that_times_out_says(hub, w
             eventually(lambda: entries_of(hub, host) == [])
 
 
+def test_an_agent_that_attests_while_the_vm_still_holds_its_join_token_is_cut_off(hub, in_cloud):
+    cloud, host, _, files = in_cloud("gcp")
+    first = Agent(json.loads(files["config/settings.json"]), "")
+    from_the_boot_script = f"/v1/hosts/{host.id}/registry", b"", files["spire/token"]
+    assert first.send(*from_the_boot_script)[0] == 401
+    own = f"{ROOT}/host/{host.id}/{host.record()['nodes'][0]['name']}"
+    assert [first.attest(mint(hub, own, first.url, first.audience)), first.poll()] == [200, 200]
+    assert [first.send(*from_the_boot_script)[0], first.poll()] == [401, 401]
+    assert "join token was spent" in host.reason("CodeReused")
+    eventually(lambda: (entries_of(hub, host), cloud.machines()) == ([], []))
+
+
 def test_instance_identity_and_migration_are_refused_where_they_cannot_work(hub, world, fakes):
     for cloud in ({"local": {}}, {"azure": fakes["azure"].section}):
         spec = {"allowedNamespaces": ["*"], "instanceIdentity": True, **cloud}

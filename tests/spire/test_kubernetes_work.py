@@ -18,15 +18,20 @@ READY = "KubernetesReady"
 
 @pytest.fixture
 def release(hub, world, tripwire, tmp_path):
-    """Makes an AgentRelease whose Kubernetes image is signed by its signer, or by another key."""
+    """Makes an AgentRelease whose Kubernetes image is signed by its signer or by another key, or only attested."""
     signing.install(tripwire)
     (other := tmp_path / "other").mkdir()
     ours, theirs = signing.key_pair(tmp_path), signing.key_pair(other)
+    signing.sign(agent := signing.push_image(f"{hub.registry}/{world.namespace}/agent:1"), ours)
 
     def make(name, signed_by):
         image = signing.push_image(f"{hub.registry}/{world.namespace}/{name}:1")
-        signing.sign(image, {"us": ours, "them": theirs}[signed_by])
-        spec = {"version": "0.0.1-test", "images": {"kubernetes": image}, "signer": ours.signer.wire()}
+        if signed_by:
+            signing.sign(image, {"us": ours, "them": theirs}[signed_by])
+        else:
+            signing.attest(image, ours)
+        images = {"agent": agent, "runner": agent, "kubernetes": image}
+        spec = {"version": "0.0.1-test", "images": images, "signer": ours.signer.wire()}
         hub.api.create("AgentRelease", name := f"{world.namespace}-{name}", spec=spec)
         return {"name": name}
 
@@ -104,6 +109,11 @@ def test_an_image_with_no_signer_keeps_the_work_off_for_that_start(hub, world):
     name = eventually(lambda: host.status["instanceID"])
     assert "k8s" not in (host.home() / "config/policy.yaml").read_text()
     assert hub.processes.find(UPDATER_PREFIX + name) is None
+
+
+def test_an_image_that_is_only_attested_keeps_the_work_off_whatever_the_updater_would_say(hub, world, release):
+    host = Host(hub, world, className="local", allowKubernetesWork=True, agentReleaseRef=release("scanned", None))
+    assert "only an attestation" in host.reason("OffForThisStart", READY)
 
 
 def test_on_premises_the_worker_plays_against_the_cluster_that_was_booked(hub, world):

@@ -17,9 +17,9 @@ def test_hosts_are_upgraded_in_turn_after_their_runs_in_mid_rotation_and_not_pas
 
     def release(number, *, signed=True):
         image = signing.push_image(f"{hub.registry}/{world.namespace}/agent:{number}")
-        if signed:
-            signing.sign(image, pair)
-        spec = {"version": f"0.{number}.0-test", "images": {"agent": image}, "signer": pair.signer.wire()}
+        (signing.sign if signed else signing.attest)(image, pair)
+        images = {"agent": image, "runner": image}
+        spec = {"version": f"0.{number}.0-test", "images": images, "signer": pair.signer.wire()}
         return hub.api.create("AgentRelease", f"{world.namespace}-{number}", spec=spec)["metadata"]["name"]
 
     def upgrade(to, *arguments):
@@ -56,7 +56,12 @@ def test_hosts_are_upgraded_in_turn_after_their_runs_in_mid_rotation_and_not_pas
 
         failed = upgrade(forged, "a", "b")
         reasons = sorted(world.api.condition("AgentHost", name, UPGRADED)["reason"] for name in "ab")
-        assert (failed.returncode, reasons, "cosign" in failed.stderr) == (1, ["UpgradeFailed", "UpgradeHalted"], True)
+        assert (failed.returncode, reasons, "only an attestation" in failed.stderr) == (
+            1,
+            ["UpgradeFailed", "UpgradeHalted"],
+            True,
+        )
+        assert "earlier agent runs on" not in failed.stderr  # the hub has refused it, and no updater was asked
         assert [host.process() for host in hosts] == after
 
         refused = upgrade(first, "a")

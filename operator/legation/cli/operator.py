@@ -94,7 +94,7 @@ def operator(
     from legation.hosts.upgrades import UpgradeSettings
     from legation.protocol.settings import AGENT_UID
     from legation.runs.placement import RunSettings
-    from legation.sandbox import jobs
+    from legation.sandbox import jobs, programs
     from legation.sandbox.local import LocalCloud
     from legation.spire.settings import SpireSettings
     from legation.trust.identity import GatewaySettings
@@ -110,6 +110,7 @@ def operator(
     )
     ca_lifetime = duration_setting("gateway.caLifetime", gateway_ca_lifetime, "24h", "876000h")
     retention = duration_setting("runs.retention", run_retention, "1s", "87600h")
+    identities = [RegistryIdentity.parse(entry) for entry in registry_identity or ()]
     hosts = HostSettings(
         images=images,
         upgrades=UpgradeSettings(
@@ -118,6 +119,8 @@ def operator(
         start_timeout=duration_setting("hosts.startTimeout", host_start_timeout, "1s", "24h"),
         sweep_interval=duration_setting("hosts.sweep.interval", sweep_interval, "1s", "24h"),
         sweep_min_age=duration_setting("hosts.sweep.minAge", sweep_min_age, "1s", "168h"),
+        registry_identities=identities,
+        find_cosign=programs.cosign if sandbox_dir else None,
     )
     spire = None
     if spire_trust_domain:
@@ -156,7 +159,7 @@ def operator(
             approval_life=duration_setting("changes.approvalTTL", approval_ttl, "1s", "24h"),
         ),
         runs=RunSettings(retention, worker_namespace, frozenset(worker_serves or ()), worker_limit),
-        registry_identities=[RegistryIdentity.parse(entry) for entry in registry_identity or ()],
+        registry_identities=identities,
         kubelet=partial(jobs.run, sandbox_dir, worker_namespace) if sandbox_dir and worker_serves else None,
         local_cloud=LocalCloud(sandbox_dir) if sandbox_dir else None,
     )

@@ -164,6 +164,8 @@ class Record(Changeable):
     upgrade: Upgrading | None = None
     proven_network: str | None = None
     """The network in which the host has been online."""
+    enrolled_key: str | None = None
+    """The ID of the keys that the last code was spent on, which the agent may have replaced since."""
 
     @property
     def agent_id(self) -> str:
@@ -181,6 +183,11 @@ class Record(Changeable):
         failed = self.upgrade if self.upgrade and self.upgrade.phase == "Failed" else None
         gone = dict.fromkeys(("agent", "code", "migration", "release"))
         return self.with_node(ended=True, handover=None).but(upgrade=failed, **gone)
+
+    def failed(self, reason: str, message: str, now: datetime) -> Self:
+        """Cut off, with its VM ending at once, and in the phase Error until somebody acts."""
+        ends_by = min(now, self.machine.ends_by or now) if self.machine else now
+        return self.disowned().with_machine(ends_by=ends_by).but(fault=Fault(reason=reason, message=message))
 
     def launched(self, instance_id: str, accepted_at: datetime | None) -> Self:
         pin = {"selectors": (f"aws_iid:instance:id:{instance_id}",)}

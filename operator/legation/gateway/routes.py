@@ -1,5 +1,7 @@
 """What the gateway does for each of an agent's routes, once the body is in."""
 
+from collections.abc import Callable
+
 from legation.api import names, times
 from legation.api.base import Json, Key
 from legation.fleet.attestation import Attestation
@@ -8,6 +10,7 @@ from legation.fleet.heartbeats import Heartbeats
 from legation.fleet.installation import Installation
 from legation.fleet.records import Agent, Record, Records, Stored
 from legation.fleet.view import Fleet
+from legation.gateway import reuse
 from legation.gateway.allowances import PerSecond
 from legation.gateway.callers import Call, Callers, Forbidden, Unauthorized, holder, is_code
 from legation.gateway.orders import Briefing
@@ -17,6 +20,7 @@ from legation.protocol import codes
 from legation.protocol.messages import Enrol, Orders, Poll, PublicKeys
 
 _BAD_CODE = "the code is wrong, spent, expired or another host's"
+_REUSED = "somebody else has spent this code or join token, so the host is cut off; see the AgentHost's status"
 
 
 class Routes:
@@ -50,6 +54,9 @@ class Routes:
         record = self._records.get(call.agent_id)
         if record is None or record.machine is None:
             raise Unauthorized(_BAD_CODE)
+        if reuse.at_boot(record, call.token):
+            await self._cut_off_if(call.agent_id, lambda present: reuse.at_boot(present, call.token))
+            raise Unauthorized(_REUSED)
         if is_code(record, call.token, times.now()):
             self._callers.check_standing(record)
             if self._attestation.required:
@@ -74,13 +81,19 @@ class Routes:
                 raise Unauthorized(_BAD_CODE)
             self._callers.check_standing(record)
             agent = Agent(enrolment=codes.digest_of(enrol.code), keys=enrol.keys)
-            return record.disowned().but(agent=agent, release=record.release if record.machine else None)
+            release = record.release if record.machine else None
+            return record.disowned().but(agent=agent, release=release, enrolled_key=enrol.keys.id)
 
         if (record := self._records.get(call.agent_id)) is None:
             raise Unauthorized(_BAD_CODE)
-        spend(record)  # nothing is pinned for a request that will be refused
-        await self._installation.pin_url()
-        await self._records.change(call.agent_id, spend)
+        try:
+            spend(record)  # nothing is pinned for a request that will be refused
+            await self._installation.pin_url()
+            await self._records.change(call.agent_id, spend)
+        except Unauthorized:  # the loser of a race gets here too, and the cache has the winner's key by now
+            if await self._cut_off_if(call.agent_id, lambda present: reuse.at_enrolment(present, enrol)):
+                raise Unauthorized(_REUSED) from None
+            raise
         return {}
 
     async def attest(self, call: Call) -> Json:
@@ -127,6 +140,12 @@ class Routes:
                 if orders != Orders() or held.is_over:
                     return orders.wire()
                 await held.wait()
+
+    async def _cut_off_if(self, agent_id: str, is_reused: Callable[[Record], bool]) -> bool:
+        if (record := self._records.get(agent_id)) is None or not is_reused(record):
+            return False
+        await self._records.change(agent_id, lambda r: reuse.cut_off(r, times.now()) if is_reused(r) else r)
+        return True
 
     def _record_changed(self, _: Key, old: Stored | None, new: Stored | None) -> None:
         if stored := new or old:

@@ -1,9 +1,11 @@
 """What a host would be built from now: its class, subnet, images and first-boot files."""
 
 import secrets
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
+from pathlib import Path
 
 from legation.api import conditions, keys, limits, names, times
 from legation.api.host import AgentHost, Enrolment, Identity, Migration
@@ -14,7 +16,9 @@ from legation.fleet.installation import Installation
 from legation.fleet.records import Attestor, Blueprint, Code, Installed, Machine, Node, Record, Request
 from legation.fleet.view import Fleet
 from legation.hosts import nodes, userdata
-from legation.hosts.images import ImageSet, images_for, kubernetes_policy, upgrades_policy
+from legation.hosts.clouds.registry_provider import RegistryIdentity
+from legation.hosts.images import ImageSet, images_for, upgrades_policy
+from legation.hosts.signatures import Signatures
 from legation.hosts.upgrades import UpgradeSettings
 from legation.protocol import codes, sealing
 from legation.protocol.policy import Policy
@@ -30,6 +34,9 @@ class HostSettings:
     start_timeout: timedelta
     sweep_interval: timedelta
     sweep_min_age: timedelta
+    registry_identities: Sequence[RegistryIdentity] = ()
+    find_cosign: Callable[[], Path] | None = None
+    """For the sandbox, which has no cosign on its PATH."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +54,17 @@ class Prepared:
 
 class Blueprints:
     def __init__(
-        self, fleet: Fleet, installation: Installation, attestation: Attestation, settings: HostSettings
+        self,
+        fleet: Fleet,
+        installation: Installation,
+        attestation: Attestation,
+        signatures: Signatures,
+        settings: HostSettings,
     ) -> None:
         self._fleet = fleet
         self._installation = installation
         self._attestation = attestation
+        self._signatures = signatures
         self._settings = settings
 
     def of(self, host: AgentHost) -> Blueprint:
@@ -84,8 +97,9 @@ class Blueprints:
 
     async def prepare(self, host: AgentHost, blueprint: Blueprint, now: datetime) -> Prepared:
         """A new launch, with a new name, a new code and, if it is to attest, a new node."""
-        images, code, account = self._images(host), codes.new_code(), blueprint.account
+        code, account = codes.new_code(), blueprint.account
         name, trust = names.machine(host.metadata.name, secrets.token_hex(5)), await self._installation.trust()
+        images = await self._signatures.first_boot(self._images(host))
         node, spire, k8s, k8s_off = None, None, None, None
         if blueprint.identity != "EnrolmentCode":
             contact = await self._attestation.contact()
@@ -97,12 +111,13 @@ class Blueprints:
             spire = userdata.Spire(images.spire_agent, config, contact.bundle, None)
         if node is not None and blueprint.allow_kubernetes_work:
             try:
-                k8s = await kubernetes_policy(images, self._installation)
+                k8s = await self._signatures.kubernetes_policy(images)
             except Blocked as error:
                 k8s_off = str(error).rstrip(".")
         # Beside a join token, a code serves only to pull the SPIRE agent's image. Instance identity means no secret.
         pulls_by_code = trust.registry_revision and blueprint.identity == "JoinToken" and not self._attestation.required
-        settings, pulled = self._agent_settings(host, trust, attests=node is not None), [images.agent, images.runner]
+        settings = self._agent_settings(host, images, trust, attests=node is not None)
+        pulled = [images.agent, images.runner]
         policy, given = (
             Policy.standard(blueprint.ranges, k8s, upgrades_policy(images) if node else None),
             code if node is None or pulls_by_code else None,
@@ -130,8 +145,9 @@ class Blueprints:
     async def enrolment(self, host: AgentHost, code: Code | Request, spire: Migration | None = None) -> Enrolment:
         """For a self-hosted agent, whose owner logs in to the registry."""
         trust = (await self._installation.trust()).model_copy(update={"registry_revision": ""})
-        settings = self._agent_settings(host, trust, attests=spire is not None).wire()
-        return Enrolment(expires_at=code.expires_at, image=self._images(host).agent, settings=settings, spire=spire)
+        images = await self._signatures.first_boot(self._images(host))
+        settings = self._agent_settings(host, images, trust, attests=spire is not None).wire()
+        return Enrolment(expires_at=code.expires_at, image=images.agent, settings=settings, spire=spire)
 
     async def migration(self, host: AgentHost, request: Request) -> Node:
         contact = await self._attestation.contact()
@@ -139,6 +155,7 @@ class Blueprints:
             sealing.seal(b"", request.recipient, [])  # a token cannot be revoked, so fail before one is made
         except Failure as error:
             raise Blocked("NotEnrolled", f"In the annotation {keys.MIGRATE}, {error}.") from None
+        await self._signatures.first_boot(self._images(host))  # likewise
         node = await self._with_token(_node("join_token"), request.expires_at, times.now())
         spire = Migration(
             image=self._images(host).spire_agent,
@@ -152,12 +169,12 @@ class Blueprints:
         token = await self._attestation.join_token(until - now + timedelta(seconds=1))
         return node.but(token=token, expires_at=until)
 
-    def _agent_settings(self, host: AgentHost, trust: Trust, *, attests: bool) -> Settings:
+    def _agent_settings(self, host: AgentHost, images: ImageSet, trust: Trust, *, attests: bool) -> Settings:
         return Settings(
             gateway_url=self._installation.url,
             agent_id=host.agent_id,
             trust=trust,
-            runner_image=self._images(host).runner,
+            runner_image=images.runner,
             attests=attests,
         )
 

@@ -32,6 +32,11 @@ fetch_logins() {
 
 gateway_login() { fetch_logins "$1" <"$config/code"; }
 
+# SPIRE tells nobody that a token was shown twice. If an agent has attested before ours exists, the hub cuts it off.
+show_token() {
+  fetch_logins "$audience/v1/hosts/$(field agentID <"$config/settings.json")/registry" <"$home/spire/token" 2>/dev/null || true
+}
+
 aws_login() {
   local session role keys
   session="X-aws-ec2-metadata-token: $(metadata --request PUT --header 'X-aws-ec2-metadata-token-ttl-seconds: 60' "$2/latest/api/token")"
@@ -108,6 +113,7 @@ swapping() { [[ -e $home/updater/swap.v1.json ]]; }
 if swapping || [[ -e $home/updater/installed ]] || exists legation-agent; then
   if [[ $spire_image ]]; then start_spire; fi
 else
+  if [[ -e $home/spire/token ]]; then show_token; fi
   log_in_everywhere
   if [[ $spire_image ]]; then
     pull "$spire_image"

@@ -22,9 +22,11 @@ from legation.hosts.census import Census
 from legation.hosts.classes import ClassReconciler, WindowReconciler
 from legation.hosts.clouds.pool import Clouds
 from legation.hosts.clouds.provider import Provider, Refused
+from legation.hosts.clouds.registries import RegistryLogins
 from legation.hosts.egress import Egress
 from legation.hosts.machines import Machines
 from legation.hosts.reconciler import HostReconciler
+from legation.hosts.signatures import Signatures
 from legation.hosts.sweep import Sweeper
 from legation.hosts.upgrades import Upgrades
 
@@ -51,8 +53,10 @@ class Hosts:
         self._clouds = clouds = Clouds(fleet, installation, local)
         egress = Egress(records, clouds)
         machines = Machines(fleet, records, clouds, egress, settings.start_timeout)
-        blueprints = Blueprints(fleet, installation, attestation, settings)
-        upgrades = Upgrades(fleet, records, installation, settings.images, settings.upgrades)
+        identities = RegistryLogins(fleet.client, fleet.namespace, settings.registry_identities)
+        signatures = Signatures(installation, identities, settings.find_cosign)
+        blueprints = Blueprints(fleet, installation, attestation, signatures, settings)
+        upgrades = Upgrades(fleet, records, signatures, settings.images, settings.upgrades)
         self._reconciler = HostReconciler(
             fleet,
             records,

@@ -1,21 +1,15 @@
-"""Which images a host starts with, and who must have signed the one that does Kubernetes work."""
+"""Which images a host starts with, and who must have signed them. No I/O."""
 
-import json
-import re
 from dataclasses import dataclass, field
 
-from legation import net
 from legation.api import names
 from legation.api.host import AgentHost, AgentRelease, Images
 from legation.api.signer import Signer
 from legation.errors import Blocked
-from legation.fleet.installation import Installation
 from legation.fleet.records import Installed
 from legation.fleet.view import Fleet
-from legation.image_names import registry_of, split
-from legation.oci.access import Access, login_from_docker_config
-from legation.oci.client import RegistryClient
-from legation.protocol.policy import KubernetesPolicy, UpgradesPolicy
+from legation.image_names import split
+from legation.protocol.policy import UpgradesPolicy
 
 
 @dataclass(frozen=True)
@@ -29,11 +23,19 @@ class ImageSet:
     """The registry path of the project's own releases, and their signer."""
     release_signer: Signer | None = None
     release: Installed = field(default_factory=Installed)
+    released: tuple[str, ...] = ()
+    """Those that the AgentRelease names. The others are the chart's."""
 
     def signer_of(self, image: str) -> Signer | None:
-        if self.official is not None and image.startswith(f"{self.official[0]}/"):
-            return self.release_signer or self.official[1]
-        return self.release_signer or self.signer
+        return self.release_signer or self._charts_signer(image)
+
+    def signers_of(self, image: str) -> list[Signer]:
+        """Any of these will do at a first boot. An image of the chart's need not be signed again for an AgentRelease."""
+        charts = None if image in self.released else self._charts_signer(image)
+        return list(dict.fromkeys(filter(None, (charts, self.signer_of(image)))))
+
+    def _charts_signer(self, image: str) -> Signer | None:
+        return self.official[1] if self.official and image.startswith(f"{self.official[0]}/") else self.signer
 
 
 def images_for(fleet: Fleet, host: AgentHost, chart: ImageSet) -> ImageSet:
@@ -54,6 +56,7 @@ def images_for(fleet: Fleet, host: AgentHost, chart: ImageSet) -> ImageSet:
         release_signer=release.spec.signer if release else None,
         official=chart.official,
         release=installed(release) if release else Installed(),
+        released=tuple(filter(None, (named.agent, named.runner))),
     )
 
 
@@ -69,25 +72,3 @@ def upgrades_policy(images: ImageSet) -> UpgradesPolicy | None:
         return None
     agent, runner = split(images.agent).repository, split(images.runner).repository
     return UpgradesPolicy(repository=agent, runner_repository=runner, signer=signer)
-
-
-async def kubernetes_policy(images: ImageSet, installation: Installation) -> KubernetesPolicy:
-    """Raises Blocked with why Kubernetes work must stay off."""
-    if (signer := images.signer_of(images.kubernetes)) is None:
-        raise Blocked("NoSigner", f"the image {images.kubernetes} has no signer; set hosts.signer or an AgentRelease's")
-    return KubernetesPolicy(image=await resolved(images.kubernetes, installation), signer=signer)
-
-
-async def resolved(image: str, installation: Installation) -> str:
-    """The image by its digest."""
-    name, tag, digest = split(image)
-    if not digest:
-        host, trusted = registry_of(name), (await installation.trust()).trusted_certs
-        repository = name.removeprefix(f"{host}/")
-        repository = f"library/{repository}" if host == "docker.io" and "/" not in repository else repository
-        login = login_from_docker_config(json.dumps(await installation.docker_config([host])).encode(), host)
-        plain = not trusted and net.is_loopback(re.sub(r":\d+$", "", host))  # as Docker has it
-        async with RegistryClient(Access(host, plain, login, trusted or None)) as client:
-            if not (digest := await client.image_digest(repository, tag or "latest") or ""):
-                raise Blocked("ImageNotFound", f"the image {image} does not exist")
-    return f"{name}@{digest}"

@@ -175,7 +175,7 @@ class Machines:
         return instance
 
     async def _fail(self, record: Record, reason: str, message: str, now: datetime) -> None:
-        await self._change(record, lambda r: orders.failed(r, reason, masked(message), now))
+        await self._change(record, lambda r: r.failed(reason, masked(message), now))
 
     def _drop_notes(self, machine: Machine) -> None:
         self._waiting.pop(machine.name, None)

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from legation.api import keys, names
 from legation.api.host import AgentHost
-from legation.fleet.records import RESTART_ASKED, Code, Fault, Node, Order, Record, Request
+from legation.fleet.records import RESTART_ASKED, Code, Node, Order, Record, Request
 from legation.hosts.lifecycle import Wish
 from legation.protocol import codes
 
@@ -20,10 +20,6 @@ def ending(record: Record, by: datetime) -> Record:
     """Begin to stop the VM. That is never undone: a later start builds another."""
     machine = record.machine
     return record.with_machine(ends_by=min(by, machine.ends_by or by)) if machine else record
-
-
-def failed(record: Record, reason: str, message: str, now: datetime) -> Record:
-    return cut_off(record, now).but(fault=Fault(reason=reason, message=message))
 
 
 def take(record: Record, host: AgentHost, now: datetime) -> Record:
@@ -56,7 +52,7 @@ def _take_offers(record: Record, host: AgentHost, new: set[str], now: datetime) 
     for name in new & {keys.ENROL, keys.MIGRATE}:
         offer = codes.read_offer(host.metadata.annotations[name])
         if offer is not None and offer[2] == host.metadata.uid:
-            expires_at = min(offer[1], now + codes.LONGEST_LIFE)
+            record, expires_at = record.but(fault=None), min(offer[1], now + codes.LONGEST_LIFE)
             if name == keys.ENROL:
                 record = record.but(code=Code(digest=offer[0], expires_at=expires_at))
             else:

@@ -104,9 +104,8 @@ class Seen:
         if phase == "Error" and fault is not None:
             removal = f" Removing the VM: {trouble}" if trouble and self.record.machine else ""
             reason = fault.reason
-            message = (
-                f"{fault.message.rstrip('.')}. Nothing is tried until the annotation {keys.START} is set.{removal}"
-            )
+            again = f"the annotation {keys.START} is set" if self.host.class_key else "`legation host enrol` is run"
+            message = f"{fault.message.rstrip('.')}. Nothing is tried until {again}.{removal}"
         elif trouble is not None:
             reason, message = trouble.reason, str(trouble)
         elif self.host.class_key is None and phase in ("Parked", "Starting"):

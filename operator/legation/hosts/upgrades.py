@@ -12,10 +12,10 @@ from legation.api.conditions import UPGRADED
 from legation.api.host import AgentHost, AgentRelease
 from legation.errors import Blocked, Failure
 from legation.fleet.heartbeats import Beat
-from legation.fleet.installation import Installation
 from legation.fleet.records import Installed, Record, Records, Upgrading
 from legation.fleet.view import Fleet
-from legation.hosts.images import ImageSet, images_for, installed, resolved
+from legation.hosts.images import ImageSet, images_for, installed
+from legation.hosts.signatures import Signatures
 from legation.hosts.status import Seen
 from legation.protocol.upgrades import Upgrade
 
@@ -38,11 +38,11 @@ def precedence(version: str) -> tuple[object, ...] | None:
 
 class Upgrades:
     def __init__(
-        self, fleet: Fleet, records: Records, installation: Installation, images: ImageSet, settings: UpgradeSettings
+        self, fleet: Fleet, records: Records, signatures: Signatures, images: ImageSet, settings: UpgradeSettings
     ) -> None:
         self._fleet = fleet
         self._records = records
-        self._installation = installation
+        self._signatures = signatures
         self._images = images
         self._settings = settings
         self._admitting = asyncio.Lock()
@@ -103,9 +103,11 @@ class Upgrades:
         images = images_for(self._fleet, seen.host, self._images)
         named = self._fleet.agent_releases[("", up.release.name)].spec.images
         try:
-            agent = await resolved(images.agent, self._installation)
+            agent = await self._signatures.resolved(images.agent)
+            for image in filter(None, (agent, named.runner)):
+                await self._signatures.refuse_attested(image, images.signer_of(image))
         except Blocked as error:
-            if error.reason != "ImageNotFound":
+            if error.reason not in ("ImageNotFound", "ImageUnverified"):
                 raise Failure(str(error)) from None  # it passes, and no host has been touched
             await self._set(seen.record, up.but(phase="Failed", error=str(error)))
             return

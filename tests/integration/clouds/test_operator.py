@@ -185,6 +185,18 @@ def test_the_gateway_gives_a_booting_vm_its_registry_login_until_the_code_is_spe
         hub.api.patch("AgentTrust", "default", {"spec": {"registryCredentialsRef": None}})
 
 
+@only_aws
+@pytest.mark.parametrize("shown", ["by the agent", "by the boot script"])
+def test_whoever_enrols_first_with_a_vms_code_is_cut_off_when_the_vm_shows_it(cloud, in_cloud, shown):
+    host = in_cloud(subnet=cloud.open_subnet)
+    own, first = Agent.booted(machine_of(cloud, host)["user_data"]), boot(cloud, host)
+    login = f"/v1/hosts/{host.id}/registry", b"", own.code
+    assert (own.enrol() if shown == "by the agent" else own.send(*login)[0], first.poll()) == (401, 401)
+    assert "who could read the VM's user-data" in host.reason("CodeReused")
+    eventually(lambda: cloud.made() == [])
+    assert host.status["phase"] == "Error"
+
+
 def test_the_sweep_removes_only_old_leaks_of_ours_and_only_when_it_can_be_sure(started, hub, cloud, in_cloud):
     def leak(name, installation, age):
         adapter = importlib.import_module(f"legation.hosts.clouds.{started[0]}.hosts")

@@ -12,6 +12,7 @@ from legation.agent.updater import cosign
 from legation.api import times
 from legation.api.base import Model
 from legation.errors import Failure
+from legation.protocol.cosign import cause
 from legation.protocol.policy import Policy
 from legation.protocol.settings import POLICY_FILE
 from legation.protocol.upgrades import ONLINE_FILE, OUTCOME_FILE, REQUEST_FILE, Online, Outcome, Upgrade
@@ -58,7 +59,7 @@ class Upgrader:
             try:
                 await self.catch_up()
             except Failure as error:
-                log.error("The upgrade is held up, and goes on in %d s: %s", _RETRY, cosign.cause(error))
+                log.error("The upgrade is held up, and goes on in %d s: %s", _RETRY, cause(error))
                 await asyncio.sleep(_RETRY)
             await asyncio.sleep(_POLL)
 
@@ -76,14 +77,14 @@ class Upgrader:
             try:
                 await self._prepare(upgrade)
             except Failure as error:
-                self._note(step="undo", error=cosign.cause(error))
+                self._note(step="undo", error=cause(error))
             else:
                 self._note(step="replace")
         if self._journal.step == "replace":
             try:
                 await self._try_out(upgrade)
             except Failure as error:
-                self._note(step="undo", error=cosign.cause(error))
+                self._note(step="undo", error=cause(error))
             else:
                 self._note(step="keep")
         if self._journal.step == "keep":

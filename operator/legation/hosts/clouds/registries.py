@@ -33,6 +33,10 @@ class RegistryLogins:
     def __init__(self, client: Client, namespace: str, identities: Sequence[RegistryIdentity]) -> None:
         self._logins = [IdentityLogin(client, namespace, identity) for identity in identities]
 
+    def for_host(self, host: str) -> "IdentityLogin | None":
+        """For reading hosts' images, which only administrators name."""
+        return next((login for login in self._logins if login.identity.hostname.lower() == host.lower()), None)
+
     def for_registry(self, registry: Registry) -> "IdentityLogin":
         for login in self._logins:
             if login.identity.allows(registry):
