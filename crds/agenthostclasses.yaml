@@ -87,6 +87,10 @@ spec:
                     type: array
                   nat:
                     properties:
+                      allowShared:
+                        description: 'Build it even where other machines gain a way out through it: in a subnet, or a route
+                          table, that they share.'
+                        type: boolean
                       publicSubnetID:
                         description: A subnet of the same VPC that routes to an internet gateway. The NAT gateway goes there.
                         maxLength: 32
@@ -136,7 +140,11 @@ spec:
                     type: string
                   nat:
                     description: Build a NAT gateway, and an outbound allow in the subnet's NSG, while a host needs them.
-                    properties: {}
+                    properties:
+                      allowShared:
+                        description: 'Build it even where other machines gain a way out through it: in a subnet, or a route
+                          table, that they share.'
+                        type: boolean
                     type: object
                   identityID:
                     maxLength: 512
@@ -190,7 +198,11 @@ spec:
                     description: A service account for the VMs, for pulling from Artifact Registry and for instanceIdentity.
                   nat:
                     description: Build a Cloud NAT while a host needs one.
-                    properties: {}
+                    properties:
+                      allowShared:
+                        description: 'Build it even where other machines gain a way out through it: in a subnet, or a route
+                          table, that they share.'
+                        type: boolean
                     type: object
                   endpointURL:
                     maxLength: 512

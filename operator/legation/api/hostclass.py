@@ -21,13 +21,16 @@ Namespaces = Annotated[
 _AZURE_GROUP = r"(?i)^/subscriptions/[^/\s]+/resourceGroups/[^/\s]+/providers"
 
 
-class AwsNat(Model):
-    public_subnet_id: Annotated[_AwsSubnet, Field(alias="publicSubnetID")]
-    """A subnet of the same VPC that routes to an internet gateway. The NAT gateway goes there."""
-
-
 class Nat(Model):
     """Build a way out on demand."""
+
+    allow_shared: bool = False
+    """Build it even where other machines gain a way out through it: in a subnet, or a route table, that they share."""
+
+
+class AwsNat(Nat):
+    public_subnet_id: Annotated[_AwsSubnet, Field(alias="publicSubnetID")]
+    """A subnet of the same VPC that routes to an internet gateway. The NAT gateway goes there."""
 
 
 class Aws(Model):
@@ -144,6 +147,10 @@ class Account(Model):
     @property
     def builds_nat(self) -> bool:
         return any(section is not None and section.nat is not None for section in (self.aws, self.azure, self.gcp))
+
+    @property
+    def may_share_nat(self) -> bool:
+        return any(section and section.nat and section.nat.allow_shared for section in (self.aws, self.azure, self.gcp))
 
 
 class ManagedCluster(Model):

@@ -65,6 +65,8 @@ class Machine(Changeable):
     """Only its share in the NAT is left."""
     inherits_nat: bool = False
     """Its class builds none, but another host left one behind for its sake."""
+    needed_no_nat: bool = False
+    """Its subnet had a way out of its own at the launch, so nobody has asked who would share a NAT of ours."""
 
 
 class Code(Changeable):

@@ -1,17 +1,19 @@
 """Checks each AgentHostClass against its cloud, and shows each ChangeWindow's occurrences."""
 
+import contextlib
 from datetime import datetime, timedelta
 from functools import partial
 
 from legation.api import conditions, times
 from legation.api.base import Condition, Key
 from legation.api.conditions import CREDENTIALS_VALID, READY, SUBNET_READY
-from legation.api.hostclass import Network, UnreadableSubnet
+from legation.api.hostclass import Account, Network, UnreadableSubnet
 from legation.api.schedule import Schedule
 from legation.errors import Blocked, Failure
 from legation.fleet.view import Fleet
 from legation.hosts.clouds.pool import Clouds
 from legation.hosts.clouds.provider import BadCredentials, Later, Provider, Refused
+from legation.hosts.egress import SharedSubnetError, host_subnets
 from legation.kube.queue import WorkQueue
 
 _RECHECK = timedelta(minutes=10)
@@ -27,6 +29,18 @@ def _describe(subnets: tuple[str, ...], cloud: Provider) -> tuple[list[Network],
         except Refused as refusal:
             unreadable.append(UnreadableSubnet(subnet=subnet, message=str(refusal)))
     return networks, unreadable
+
+
+def _check(
+    account: Account, subnets: tuple[str, ...], all_subnets: frozenset[str], cloud: Provider
+) -> tuple[list[Network], list[UnreadableSubnet], list[str]]:
+    """With why a launch would be refused its NAT, so that an administrator hears of it before a window opens."""
+    (networks, unreadable), shared = _describe(subnets, cloud), []
+    for network in networks if account.builds_nat and not account.may_share_nat else ():
+        with contextlib.suppress(Refused):  # a launch reports it
+            if sharers := cloud.nat_sharers(network, all_subnets):
+                shared.append(str(SharedSubnetError(account, network, sharers)))
+    return networks, unreadable, shared
 
 
 def _with_ready(*details: Condition) -> list[Condition]:
@@ -46,9 +60,8 @@ class ClassReconciler:
         if (subject := store.get(key)) is None:
             return None
         try:
-            networks, unreadable = await self._clouds.call_for_class(
-                subject.spec.account, partial(_describe, subject.spec.subnets)
-            )
+            check = partial(_check, subject.spec.account, subject.spec.subnets, host_subnets(self._fleet))
+            networks, unreadable, shared = await self._clouds.call_for_class(subject.spec.account, check)
         except (Later, BadCredentials, Blocked) as error:
             checked = subject.status.observed_generation == subject.metadata.generation and subject.status.networks
             if not (isinstance(error, Later) and checked):  # a busy cloud says nothing against what was read before
@@ -70,6 +83,8 @@ class ClassReconciler:
             subnets = conditions.false(
                 SUBNET_READY, "SubnetUnreadable", " ".join(entry.message for entry in unreadable)
             )
+        elif shared:
+            subnets = conditions.false(SUBNET_READY, "SubnetShared", " ".join(shared))
         fresh = _with_ready(
             conditions.true(CREDENTIALS_VALID, "Accepted", "The cloud accepts the credentials."), subnets
         )

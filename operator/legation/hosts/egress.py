@@ -5,12 +5,30 @@ from collections import defaultdict
 from time import monotonic
 
 from legation.api.hostclass import Account, Network
+from legation.errors import Blocked
 from legation.fleet.records import Machine, Record, Records
+from legation.fleet.view import Fleet
 from legation.hosts.clouds.pool import Clouds
 from legation.hosts.clouds.provider import egress_tag
 
 # How long an answer stands, so that hosts that start together ask the cloud once.
 _READY_SECONDS, _DOUBT_SECONDS = 10.0, 0.5
+_NAMED = 3
+
+
+class SharedSubnetError(Blocked):
+    def __init__(self, account: Account, network: Network, sharers: list[str]) -> None:
+        named = "; ".join(sharers[:_NAMED]) + ("; and more" if sharers[_NAMED:] else "")
+        own = "a subnet and a route table" if account.aws else "a subnet"
+        super().__init__(
+            "SubnetShared",
+            f"A NAT for {network.subnet} would also give a way out to {named}. Give hosts {own} of their own, "
+            f"or accept that with {account.cloud}.nat.allowShared: true in the AgentHostClass.",
+        )
+
+
+def host_subnets(fleet: Fleet) -> frozenset[str]:
+    return frozenset(subnet for host_class in fleet.host_classes for subnet in host_class.spec.subnets)
 
 
 def needed_by(record: Record) -> str | None:
@@ -19,11 +37,13 @@ def needed_by(record: Record) -> str | None:
 
 
 class Egress:
-    def __init__(self, records: Records, clouds: Clouds) -> None:
+    def __init__(self, fleet: Fleet, records: Records, clouds: Clouds) -> None:
+        self._fleet = fleet
         self._records = records
         self._clouds = clouds
         self._users = records.store.index(lambda stored: needed_by(stored.value))
         self._answers: dict[str, tuple[bool, float]] = {}
+        self._sharers: dict[str, tuple[list[str] | None, float]] = {}
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def is_needed(self, tag: str) -> bool:
@@ -32,6 +52,19 @@ class Egress:
 
     def forget(self, tag: str) -> None:
         self._answers.pop(tag, None)
+        self._sharers.pop(tag, None)
+
+    async def check_unshared(self, account: Account, network: Network) -> bool:
+        """Whether the subnet needs a NAT of ours. Raises SharedSubnetError if others would gain a way out by it."""
+        async with self.locks[tag := egress_tag(network)]:
+            sharers, asked_at = self._sharers.get(tag, (None, -_READY_SECONDS))
+            if monotonic() - asked_at >= _READY_SECONDS:
+                subnets = host_subnets(self._fleet)
+                sharers = await self._clouds.call(account, lambda cloud: cloud.nat_sharers(network, subnets))
+                if sharers:
+                    raise SharedSubnetError(account, network, sharers)
+                self._sharers[tag] = sharers, monotonic()
+            return sharers is not None
 
     async def ensure(self, account: Account, network: Network, *, in_doubt: bool = False) -> bool:
         if not account.builds_nat:

@@ -51,7 +51,7 @@ class Hosts:
         self._fleet = fleet
         self._records = records
         self._clouds = clouds = Clouds(fleet, installation, local)
-        egress = Egress(records, clouds)
+        egress = Egress(fleet, records, clouds)
         machines = Machines(fleet, records, clouds, egress, settings.start_timeout)
         identities = RegistryLogins(fleet.client, fleet.namespace, settings.registry_identities)
         signatures = Signatures(installation, identities, settings.find_cosign)
@@ -117,7 +117,6 @@ class Hosts:
     def _class_changed(self, key: Key, old: AgentHostClass | None, new: AgentHostClass | None) -> None:
         if edited(old, new):
             self._classes.add(key)
-            self._sweeps.add(key)
         for host in self._fleet.hosts_by_class[key]:
             self._hosts.add(host.key)
 

@@ -30,7 +30,7 @@ class ImageSet:
         return self.release_signer or self._charts_signer(image)
 
     def signers_of(self, image: str) -> list[Signer]:
-        """Any of these will do at a first boot. An image of the chart's need not be signed again for an AgentRelease."""
+        """Any of these will do at a first boot. The chart's images need not be signed again for an AgentRelease."""
         charts = None if image in self.released else self._charts_signer(image)
         return list(dict.fromkeys(filter(None, (charts, self.signer_of(image)))))
 

@@ -14,7 +14,7 @@ from legation.fleet.view import Fleet
 from legation.hosts import metrics, orders
 from legation.hosts.clouds.pool import Clouds
 from legation.hosts.clouds.provider import Instance, Later, Launch, Provider, Refused
-from legation.hosts.egress import Egress
+from legation.hosts.egress import Egress, SharedSubnetError
 from legation.protocol.masking import masked
 
 T = TypeVar("T")
@@ -71,6 +71,9 @@ class Machines:
         except Refused as refusal:
             await self._fail(record, "CloudRefused", str(refusal), now)
             return None
+        except SharedSubnetError as refusal:
+            await self._fail(record, refusal.reason, str(refusal), now)
+            return None
         except Later:
             self._drop_notes(machine)
             raise
@@ -80,6 +83,10 @@ class Machines:
         if record.node and record.node.expires_at and record.node.expires_at - now < self._timeout:
             await self._change(record, lambda r: orders.cut_off(r, now))  # its join token is too old; start over
             return None
+        if machine.attempted_at is None and self._must_not_share_nat(machine):
+            needs_nat = await self._egress.check_unshared(self._account(machine), blueprint.network)
+            if machine.needed_no_nat == needs_nat:
+                await self._change(record, lambda r: r.with_machine(needed_no_nat=not needs_nat))
         if not await self._egress.ensure(self._account(machine), blueprint.network):
             return await self._keep_waiting(record, machine, "its NAT did not become ready", now)
         image = machine.image or await self._image_for(machine, now)
@@ -126,7 +133,7 @@ class Machines:
             cause = instance.detail or instance.state if instance else "somebody deleted it"
             await self._fail(record, "MachineFailed", f"The VM ended before its agent was online: {cause}", now)
             return None
-        await self._egress.ensure(self._account(machine), machine.blueprint.network)
+        await self._keep_way_out(machine)
         return min(_next_look(since, now), since + self._timeout)
 
     async def _watch_over(self, record: Record, machine: Machine, beat: Beat | None, now: datetime) -> datetime | None:
@@ -137,8 +144,20 @@ class Machines:
         if _is_lost(machine, await self._find(record, machine), now):
             await self._change(record, lambda r: orders.cut_off(r, now))  # another is built if one is still wanted
             return None
-        ready = await self._egress.ensure(self._account(machine), machine.blueprint.network, in_doubt=True)
-        return now + (_OFFLINE_CHECK if ready else timedelta(seconds=2))
+        return now + (_OFFLINE_CHECK if await self._keep_way_out(machine, in_doubt=True) else timedelta(seconds=2))
+
+    async def _keep_way_out(self, machine: Machine, *, in_doubt: bool = False) -> bool:
+        """A NAT that a VM was launched with is mended whoever shares it now, since the VM cannot do without."""
+        account, network = self._account(machine), machine.blueprint.network
+        unchecked = machine.needed_no_nat and self._must_not_share_nat(machine)
+        if unchecked and not await self._egress.check_unshared(account, network):
+            return True
+        return await self._egress.ensure(account, network, in_doubt=in_doubt)
+
+    def _must_not_share_nat(self, machine: Machine) -> bool:
+        then, host_class = machine.blueprint.account, self._fleet.host_classes.get(("", machine.blueprint.class_name))
+        present = host_class.spec if host_class and host_class.spec.place == then.place else then
+        return then.builds_nat and not present.may_share_nat
 
     async def _take_down(self, record: Record, machine: Machine, now: datetime) -> datetime | None:
         await self._change(record, Record.disowned)

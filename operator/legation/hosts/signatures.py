@@ -58,7 +58,7 @@ class Signatures:
         return KubernetesPolicy(image=image, signer=signer)
 
     async def refuse_attested(self, image: str, signer: Signer | None) -> None:
-        """For an image that the machine's updater verifies. An old updater would take an attestation for a signature."""
+        """For an image that the machine's updater verifies. An old one would take an attestation for a signature."""
         if signer is not None and isinstance(failure := await self._failure(image, signer), cosign.OnlyAttestedError):
             raise Blocked("ImageUnverified", f"{image} is not verified: {cosign.cause(failure)}")
 

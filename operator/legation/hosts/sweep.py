@@ -1,22 +1,30 @@
-"""Removes what carries this installation's tag in a cloud and belongs to no AgentHost."""
+"""Removes what carries this installation's tag in a cloud and belongs to no AgentHost.
 
+A class is swept under its own key. A place that it has left, by an edit or by its deletion, is swept under the key of
+that place's record, until nothing is left there.
+"""
+
+import logging
 from collections.abc import Iterable
 from contextlib import nullcontext
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from operator import methodcaller
 
-from legation.api import times
-from legation.api.base import Key
+from legation.api import keys, times
+from legation.api.base import Json, Key
 from legation.api.hostclass import AgentHostClass
 from legation.errors import Failure
-from legation.fleet.records import Record, Records
-from legation.fleet.view import Fleet
+from legation.fleet.records import Record, Records, Stored
+from legation.fleet.view import Fleet, edited
 from legation.hosts import metrics
 from legation.hosts.blueprints import HostSettings
 from legation.hosts.clouds.pool import Clouds
 from legation.hosts.clouds.provider import Owned, egress_tag
 from legation.hosts.egress import Egress
+from legation.hosts.places import Place, Places, scope_of
 from legation.kube.queue import WorkQueue
+
+log = logging.getLogger(__name__)
 
 _UNFINISHED = timedelta(seconds=20)
 
@@ -42,40 +50,110 @@ class Sweeper:
         self._clouds = clouds
         self._egress = egress
         self._settings = settings
+        self._places = Places(fleet)
         self._announced: dict[Key, set[str]] = {}
         backoff = min(settings.sweep_interval.total_seconds(), 300)
-        self.queue = WorkQueue("sweeps", self._reconcile, fleet.host_classes.keys, workers=4, max_backoff=backoff)
+        self.queue = WorkQueue("sweeps", self._reconcile, self._every_key, workers=4, max_backoff=backoff)
+        fleet.host_classes.listen(self._class_changed)
+        records.store.listen(self._record_changed)
+
+    def _every_key(self) -> list[Key]:
+        return [*self._fleet.host_classes.keys(), *map(self._places.key_of, self._places.all())]
 
     async def _reconcile(self, key: Key) -> datetime | None:
+        if key[0]:
+            return await self._sweep_if_left(place) if (place := self._places.get(key)) else None
         host_class, interval = self._fleet.host_classes.get(key), self._settings.sweep_interval
         if host_class is None:
+            self._announced.pop(key, None)
             return None
-        if not host_class.status.networks:  # its own conditions say what is wrong
+        if not _is_checked(host_class):  # its own conditions say what is wrong
             return times.now() + min(interval, _UNFINISHED)
+        await self._places.note(place := Place(class_name=key[1], account=host_class.spec.account))
+        if self._is_left(place):  # while that was being written
+            self.queue.add(self._places.key_of(place))
+        found, _ = await self._sweep(key, place, host_class.reference())
+        return times.now() + (min(interval, _UNFINISHED) if found else interval)
+
+    async def _sweep_if_left(self, place: Place) -> datetime | None:
+        if not self._is_left(place):
+            return None
+        key, scope, interval = self._places.key_of(place), scope_of(place.account), self._settings.sweep_interval
+        subject = {"apiVersion": keys.API_VERSION, "kind": AgentHostClass.__name__, "name": place.class_name}
+        if not any(scope_of(other.account) == scope and not self._is_left(other) for other in self._places.all()):
+            # Read first: a VM that goes during the sweep may leave something that the sweep has already passed over.
+            accounts = [record.machine.blueprint.account for record in self._records.all() if record.machine]
+            try:
+                found, young = await self._sweep(key, place, subject)
+            except Failure as error:  # it may never work again, so it is tried no more often than any sweep
+                self._report_failure(key, subject, error)
+                return times.now() + interval
+            if found:
+                return times.now() + min(interval, _UNFINISHED)
+            if young or scope in map(scope_of, accounts):
+                of_age = (entry.created_at + self._settings.sweep_min_age for entry in young if entry.created_at)
+                return min([times.now() + interval, *of_age])
+        await self._places.forget(place)
+        self._announced.pop(key, None)
+        return None
+
+    async def _sweep(self, key: Key, place: Place, subject: Json) -> tuple[list[Owned], list[Owned]]:
+        """Returns the leaks that are being removed, and what is still too young to be taken for one."""
         # The cloud first: whatever is in that list was recorded before it was made, so the later list has its record.
-        owned = await self._clouds.call_for_class(host_class.spec.account, methodcaller("list_owned"))
+        owned = await self._clouds.call_for_class(place.account, methodcaller("list_owned"))
         records = await self._records.all_from_server() if owned else []
         found = leaks(owned, records, older_than=times.now() - self._settings.sweep_min_age)
         known, self._announced[key] = self._announced.get(key, set()), {entry.id for entry in found}
         refusals = []
         for entry in found:
             if entry.id not in known:
-                metrics.count_leak(host_class.spec.cloud, entry.kind)
-                self._fleet.event(
-                    host_class, "LeakFound", f"Removing {entry.kind} {entry.id}, which no AgentHost owns.", warning=True
-                )
+                metrics.count_leak(place.account.cloud, entry.kind)
+                message = f"Removing {entry.kind} {entry.id}, which no AgentHost owns."
+                self._fleet.events.record(subject, "LeakFound", message, warning=True)
             try:
-                await self._remove(host_class, entry)
+                await self._remove(place, entry)
             except Failure as error:
                 refusals.append(error)
         if refusals:
             raise refusals[0]
-        return times.now() + (min(interval, _UNFINISHED) if found else interval)
+        unowned = leaks(owned, records, older_than=datetime.max.replace(tzinfo=UTC))
+        return found, [entry for entry in unowned if entry not in found]
 
-    async def _remove(self, host_class: AgentHostClass, entry: Owned) -> None:
+    async def _remove(self, place: Place, entry: Owned) -> None:
         async with self._egress.locks[entry.egress] if entry.egress else nullcontext():
             if entry.egress:
                 if self._egress.is_needed(entry.egress):  # a host has started since the records were listed
                     return
                 self._egress.forget(entry.egress)
-            await self._clouds.call_for_class(host_class.spec.account, methodcaller("remove", entry))
+            await self._clouds.call_for_class(place.account, methodcaller("remove", entry))
+
+    def _report_failure(self, key: Key, subject: Json, error: Failure) -> None:
+        message = (
+            f"The place that AgentHostClass {subject['name']} has left cannot be swept: {str(error).rstrip('.')}. "
+            f"This is retried. To give it up, delete the ConfigMap {'/'.join(key)}."
+        )
+        log.warning("%s", message)
+        self._fleet.events.record(subject, "SweepFailed", message, warning=True)
+
+    def _is_left(self, place: Place) -> bool:
+        host_class = self._fleet.host_classes.get(("", place.class_name))
+        return host_class is None or scope_of(host_class.spec) != scope_of(place.account)
+
+    def _wake_places_of(self, class_name: str) -> None:
+        for place in self._places.all():
+            if place.class_name == class_name and self._is_left(place):
+                self.queue.add(self._places.key_of(place))
+
+    def _class_changed(self, key: Key, old: AgentHostClass | None, new: AgentHostClass | None) -> None:
+        if old is None or new is None or edited(old, new) or _is_checked(old) != _is_checked(new):
+            self.queue.add(key)
+            self._wake_places_of(key[1])
+
+    def _record_changed(self, _: Key, old: Stored | None, new: Stored | None) -> None:
+        if old and old.value.machine and not (new and new.value.machine):
+            self._wake_places_of(old.value.machine.blueprint.class_name)
+
+
+def _is_checked(host_class: AgentHostClass) -> bool:
+    """Only then can a host be launched, and only then is its place known to be real."""
+    return bool(host_class.status.networks) and host_class.status.observed_generation == host_class.metadata.generation

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -102,6 +103,9 @@ class LocalCloud:
         existed = (self._machines / name).exists()
         shutil.rmtree(self._machines / name, ignore_errors=True)
         return not existed
+
+    def nat_sharers(self, network: Network, host_subnets: Collection[str]) -> list[str] | None:
+        return None
 
     def ensure_egress(self, network: Network) -> bool:
         return True

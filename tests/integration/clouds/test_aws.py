@@ -122,6 +122,20 @@ def test_a_nat_that_keeps_failing_is_refused_until_the_next_start(cloud, code, t
     assert settle(provider.ensure_egress, network)
 
 
+def test_a_route_table_is_shared_if_it_is_the_main_one_or_serves_a_subnet_that_no_class_names(cloud):
+    provider, account = connect(cloud), cloud.account
+    (named,) = provider.nat_sharers(provider.describe(other := account.main_table_subnet), ())
+    assert "the VPC's main one" in named
+
+    network = provider.describe(cloud.subnet)
+    account.share_table(cloud.subnet, other)
+    assert provider.nat_sharers(network, ()) == [f"{other}, which also uses {network.egress_scope}"]
+    account.add_interface(other, "vpc_endpoint")
+    assert provider.nat_sharers(network, {other}) == []
+    neighbour = cloud.add_neighbour(other)
+    assert provider.nat_sharers(network, {other}) == [neighbour]
+
+
 def test_every_documented_permission_is_used(cloud):
     cloud.permissions.clear()
     provider = connect(cloud, instanceProfile=cloud.account.profile)

@@ -77,6 +77,15 @@ def test_attaching_the_nat_keeps_the_rest_of_the_subnet(cloud, provider, network
     assert {"networkSecurityGroup", "routeTable", "settingFromTheFuture"} <= after.keys()
 
 
+def test_a_scale_set_shares_the_subnet_and_a_private_endpoint_does_not(cloud, provider, network):
+    cloud.add_neighbour(cloud.subnet, "networkInterfaces/registry", privateEndpoint={"id": "endpoint"})
+    assert provider.nat_sharers(network, ()) == ["Databases/REGISTRY"]  # for all that our role can tell
+    cloud.widen_role()
+    assert provider.nat_sharers(network, ()) == []
+    cloud.add_neighbour(cloud.subnet, "virtualMachineScaleSets/pool/virtualMachines/0/networkInterfaces/nic")
+    assert provider.nat_sharers(network, ()) == ["Databases/pool/0/NIC"]
+
+
 def test_a_change_between_our_read_and_our_write_is_kept(cloud, provider, network, monkeypatch):
     put = cloud.arm.put
 

@@ -214,6 +214,27 @@ def test_somebody_elses_nat_is_used_and_never_touched(cloud, provider):
     assert cloud.made() == [] and cloud.has_egress(cloud.open_subnet)
 
 
+def test_whoever_else_would_use_our_nat_is_named_and_our_own_hosts_are_not(cloud, provider):
+    request, elsewhere = request_for(cloud, provider), provider.describe(cloud.open_subnet)
+    cloud.add_neighbour(cloud.open_subnet)
+    assert provider.nat_sharers(elsewhere, ()) is None
+    assert provider.nat_sharers(request.network, ()) == [] and cloud.made() == []
+    running(provider, request)
+    settle(provider.ensure_egress, request.network)
+    assert provider.nat_sharers(request.network, ()) == []
+    neighbour = cloud.add_neighbour(cloud.subnet)
+    (named,) = provider.nat_sharers(request.network, ())
+    assert neighbour in named.lower()
+    settle(provider.release_egress, request.network)
+    assert not cloud.has_egress(cloud.subnet)
+
+
+def test_another_installations_host_is_a_neighbour(cloud, connect):
+    theirs = connect("fedcba9876543210")
+    running(theirs, request := request_for(cloud, theirs))
+    assert len(connect().nat_sharers(request.network, ())) == 1
+
+
 def test_another_installations_resources_are_neither_listed_nor_removed(cloud, connect):
     ours, theirs = connect(), connect("fedcba9876543210")
     request = request_for(cloud, theirs)

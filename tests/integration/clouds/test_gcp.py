@@ -102,6 +102,7 @@ def test_our_router_is_kept_while_it_carries_somebody_elses_nat(cloud):
 def test_in_a_shared_vpc_the_rule_and_the_router_go_in_the_host_project(cloud):
     provider = connect(cloud, subnetwork=SHARED_SUBNET)
     request = request_for(provider, SHARED_SUBNET)
+    assert f"shared VPC of {HOST_PROJECT}" in provider.nat_sharers(request.network, ())[0]
     running(provider, request)
     settle(provider.ensure_egress, request.network)
     (machine,) = cloud.machines()

@@ -4,6 +4,7 @@ import base64
 import importlib
 import json
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -72,6 +73,35 @@ def test_two_hosts_share_a_nat_that_is_mended_and_goes_with_the_last(started, cl
     assert cloud.has_egress(cloud.subnet) and len(cloud.machines()) == 1
     second.delete()
     assert cloud.made() == [] and cloud.has_egress(cloud.open_subnet)
+
+
+def test_a_nat_that_others_would_share_needs_the_classs_consent_and_a_running_host_keeps_its_own(
+    started, hub, world, cloud, in_cloud
+):
+    def allow(value):
+        hub.api.patch("AgentHostClass", world.namespace, {"spec": {started[0]: {"nat": {"allowShared": value}}}})
+        hub.api.wait("AgentHostClass", world.namespace, "Usable" if value else "SubnetShared")
+
+    neighbour = cloud.add_neighbour(cloud.subnet)
+    host = in_cloud()
+    message = host.reason("SubnetShared")
+    assert neighbour in message.lower() and f"{started[0]}.nat.allowShared" in message
+    eventually(lambda: "machine" not in host.record())
+    assert cloud.made() == []
+
+    allow(True)
+    host.order("start")
+    boot(cloud, host)
+    allow(False)  # as is every class that was written before the field
+    second = in_cloud("second")
+    second.reason("SubnetShared")
+    eventually(lambda: "machine" not in second.record())
+    assert cloud.has_egress(cloud.subnet)
+    cloud.fail_nat()
+    host.falls_silent()
+    eventually(lambda: cloud.has_egress(cloud.subnet), 90)
+    host.delete()
+    assert cloud.made() == []
 
 
 def test_a_refused_create_is_an_error_that_leaves_nothing_and_waits_for_a_start(hub, cloud, in_cloud):
@@ -197,25 +227,27 @@ def test_whoever_enrols_first_with_a_vms_code_is_cut_off_when_the_vm_shows_it(cl
     assert host.status["phase"] == "Error"
 
 
+def leak_in(started, name, installation, age):
+    kind, cloud = started
+    adapter = importlib.import_module(f"legation.hosts.clouds.{kind}.hosts")
+    section = getattr(Account.model_validate({kind: cloud.section}), kind)
+    provider = adapter.connect(section, {key: value.encode() for key, value in cloud.credentials.items()}, installation)
+    network, born = provider.describe(cloud.open_subnet), times.now() - timedelta(seconds=age)
+    request = Launch(
+        name, "0" * 24, "gone/host", born, cloud.size, provider.image_for(cloud.size), network, "#cloud-config\n"
+    )
+
+    def launched():
+        try:
+            return provider.launch(request)
+        except Later:
+            return None
+
+    eventually(launched)
+
+
 def test_the_sweep_removes_only_old_leaks_of_ours_and_only_when_it_can_be_sure(started, hub, cloud, in_cloud):
-    def leak(name, installation, age):
-        adapter = importlib.import_module(f"legation.hosts.clouds.{started[0]}.hosts")
-        section = getattr(Account.model_validate({started[0]: cloud.section}), started[0])
-        provider = adapter.connect(
-            section, {key: value.encode() for key, value in cloud.credentials.items()}, installation
-        )
-        network, born = provider.describe(cloud.open_subnet), times.now() - timedelta(seconds=age)
-        request = Launch(
-            name, "0" * 24, "gone/host", born, cloud.size, provider.image_for(cloud.size), network, "#cloud-config\n"
-        )
-
-        def launched():
-            try:
-                return provider.launch(request)
-            except Later:
-                return None
-
-        eventually(launched)
+    leak = partial(leak_in, started)
 
     def names():
         return {machine["name"] for machine in cloud.machines()}
@@ -241,6 +273,44 @@ def test_the_sweep_removes_only_old_leaks_of_ours_and_only_when_it_can_be_sure(s
     eventually(lambda: sweeps("success") > done + 2)
     assert names() == spared and cloud.has_egress(cloud.subnet)
     assert hub.metrics()["legation_leaks_found_total", started[0], "instance"] == 1
+
+
+@only_aws
+def test_a_place_that_a_class_has_left_is_swept_until_nothing_is_left_there(started, hub, world, cloud, in_cloud):
+    def recorded():
+        found = hub.system.list("ConfigMap", labelSelector="app.kubernetes.io/component=sweep-record")
+        return [body for body in found if f'"{name}"' in body["data"]["place.v1.json"]]
+
+    def events():
+        return {e["reason"] for e in hub.api.within("default").list("Event") if e["involvedObject"]["name"] == name}
+
+    name, ours = world.namespace, decoded(hub.system.get("Secret", "solar-installation"))["id"]
+    host = in_cloud(subnet=cloud.open_subnet)
+    boot(cloud, host)
+    eventually(recorded)
+    with hub.operator_down():
+        hub.api.delete("AgentHostClass", name)
+        hub.system.delete("Secret", name)
+        leak_in(started, "legation-old", ours, 86400)
+    eventually(lambda: "SweepFailed" in events())
+    hub.system.create("Secret", name, stringData=cloud.credentials)
+    eventually(lambda: cloud.machines() == [machine_of(cloud, host)] and "LeakFound" in events())
+    assert recorded()  # its host may yet leave something behind
+
+    leak_in(started, "legation-young", ours, 15 * 60 - 5)
+    host.delete()
+    eventually(lambda: not recorded())
+    assert cloud.made() == []
+
+    spec = {"allowedNamespaces": [name], "credentialsSecretRef": {"name": name}, "aws": cloud.section}
+    hub.api.create("AgentHostClass", name, spec=spec)
+    eventually(recorded)
+    cloud.fail_lists()
+    leak_in(started, "legation-left", ours, 86400)
+    hub.api.patch("AgentHostClass", name, {"spec": {"aws": {"region": "us-east-1"}}})
+    hub.api.wait("AgentHostClass", name, "SubnetUnreadable")
+    cloud.heal()
+    eventually(lambda: cloud.made() == [] and not recorded())
 
 
 @only_aws

@@ -60,6 +60,10 @@ class Cloud(Protocol):
     def opens_api(self, token) -> bool:
         """Whether the API that builds VMs would take it."""
 
+    def add_neighbour(self, subnet) -> str:
+        """Somebody else's VM in this subnet, until `reset`. It shows in neither `machines` nor `made`. Returns the
+        name by which the cloud's lists know it."""
+
     def lose_create_reply(self):
         """Make the VM at each create, and drop the connection in place of the reply, until `heal`."""
 

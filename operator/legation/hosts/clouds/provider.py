@@ -1,7 +1,7 @@
 """What every cloud does for us. Only these types cross the Protocol, and its docstrings are the contract."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Protocol
@@ -122,6 +122,12 @@ class Provider(Protocol):
     def terminate(self, name: str) -> bool:
         """Remove this launch's VM, NIC, disk and whatever else it made. True once none is left, or ever was."""
 
+    def nat_sharers(self, network: Network, host_subnets: Collection[str]) -> list[str] | None:
+        """What else than this installation's hosts has a way out through a NAT of ours, or would have. This only reads.
+
+        None if the subnet has a way out of its own, so that none is built. `host_subnets` are those that classes name.
+        """
+
     def ensure_egress(self, network: Network) -> bool:
         """True once the subnet has a way out: its own, which is left alone, or a NAT of ours, built now if need be.
 
@@ -154,6 +160,7 @@ class Adapter:
     find: Callable[[str], Instance | None]
     console: Callable[[str], str]
     terminate: Callable[[str], bool]
+    nat_sharers: Callable[[Network, Collection[str]], list[str] | None]
     ensure_egress: Callable[[Network], bool]
     release_egress: Callable[[Network], bool]
     list_owned: Callable[[], list[Owned]]

@@ -105,6 +105,10 @@ class Aws:
             f"{token.partition('.')[2]}=="
         )
 
+    def add_neighbour(self, subnet):
+        with self._proxy.lock:
+            return self.account.add_interface(subnet).id
+
     def lose_create_reply(self):
         self._proxy.faults.lose_create_reply = True
 

@@ -42,7 +42,9 @@ class Account:
         self.mend_routes()
         stores = [ec2.reservations, ec2.volumes, ec2.enis, ec2.nat_gateways, ec2.iam_instance_profile_associations]
         stores += [table._routes for table in ec2.route_tables.values()]
+        stores += [table._associations for table in ec2.route_tables.values()]
         self._stores = [(store, dict(store)) for store in stores]
+        self._neighbours = set()
         self._addresses = list(ec2.addresses)
         self._start = self._lines()
 
@@ -56,6 +58,17 @@ class Account:
 
     def _foreign_nat(self):
         return self.ec2.create_nat_gateway(self.public_subnet, self.ec2.allocate_address("vpc").allocation_id)
+
+    def add_interface(self, subnet, kind="interface"):
+        """Whatever has an address in a subnet has one of these: an instance, a function, a database."""
+        made = self.ec2.create_network_interface(subnet, None)
+        made.interface_type = kind
+        self._neighbours.add(made.id)
+        return made
+
+    def share_table(self, subnet, other):
+        (table,) = (table for table in self.ec2.route_tables.values() if subnet in table._associations.values())
+        self.ec2.associate_route_table(table.id, subnet_id=other)
 
     def reset(self):
         """Quicker than moto's own, and the IDs stay."""
@@ -75,7 +88,7 @@ class Account:
         return {
             *(f"instance {instance.id}" for instance in self.instances()),
             *(f"volume {volume}" for volume in ec2.volumes),
-            *(f"nic {nic}" for nic in ec2.enis),
+            *(f"nic {nic}" for nic in ec2.enis if nic not in self._neighbours),
             *(f"address {address.allocation_id}" for address in ec2.addresses),
             *(f"nat {nat.id}" for nat in ec2.nat_gateways.values() if nat.state not in ("deleted", "failed")),
             *(f"route {route.id} to {route.nat_gateway_id or route.gateway_id}" for route in self._routes()),

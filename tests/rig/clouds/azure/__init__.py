@@ -107,6 +107,17 @@ class Azure:
     def opens_api(self, token):
         return token == server.TOKEN
 
+    def add_neighbour(self, subnet, owner="networkInterfaces/database", **properties):
+        provider = "Microsoft.Network" if owner.startswith("network") else "Microsoft.Compute"
+        wiring = [{"name": "primary", "properties": {"subnet": {"id": subnet}}}]
+        with self._server.lock:
+            self.arm.seed(f"{arm.THEIR_GROUP}/{provider}/{owner}", ipConfigurations=wiring, **properties)
+        return owner.split("/")[1]
+
+    def widen_role(self):
+        """Let the identity read the neighbours' resource group too, until `heal`."""
+        self.arm.faults.add("wide role")
+
     def lose_create_reply(self):
         self.arm.faults.add("lost")
 
@@ -150,7 +161,11 @@ class Azure:
 
     def _snapshot(self):
         with self._server.lock:
-            return {key: json.dumps({**found, "etag": ""}, sort_keys=True) for key, found in self.arm.resources.items()}
+            return {
+                key: json.dumps({**found, "etag": ""}, sort_keys=True)
+                for key, found in self.arm.resources.items()
+                if not found["id"].startswith(arm.THEIR_GROUP)
+            }
 
     def _linked(self, resource, field):
         link = resource["properties"].get(field)

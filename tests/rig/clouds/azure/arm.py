@@ -9,6 +9,7 @@ from tests.rig.clouds.azure.bodies import Fault
 SUBSCRIPTION = "11111111-2222-3333-4444-555555555555"
 GROUP = "legation-hosts"
 _SHARED = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/Shared-Network/providers"
+THEIR_GROUP = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/Databases/providers"
 NETWORK = f"{_SHARED}/Microsoft.Network/virtualNetworks/main"
 SUBNET = f"{NETWORK}/subnets/hosts"
 OPEN_SUBNET = f"{NETWORK}/subnets/open"
@@ -133,6 +134,12 @@ class Arm:
         elif kind == "natGateways" and (users := self.users(resource_id)):
             # Azure does not keep the case of an ID.
             properties["subnets"] = [{"id": user["id"].replace("Shared-Network", "SHARED-NETWORK")} for user in users]
+        elif kind == "subnets" and (users := self.users(resource_id)):
+            # Here Azure gives the names in upper case.
+            owners = (user["id"].rpartition("/") for user in users)
+            properties["ipConfigurations"] = [
+                {"id": f"{path}/{name.upper()}/ipConfigurations/PRIMARY"} for path, _, name in owners
+            ]
         elif kind == "virtualMachines":
             properties["osProfile"].pop("customData", None)
             if expand == "instanceView":
@@ -147,6 +154,8 @@ class Arm:
 
     def put(self, resource_id, body, headers):
         kind, old = kind_of(resource_id), self.find(resource_id)
+        if kind == "subnets":
+            body["properties"].pop("ipConfigurations", None)  # read-only, and so ignored
         bodies.check(body, bodies.SHAPES[kind])
         if old and (headers.get("If-None-Match") == "*" or headers.get("If-Match", old["etag"]) != old["etag"]):
             raise Fault(412, "PreconditionFailed", "The precondition is not met.")

@@ -115,7 +115,9 @@ class Server(ThreadingHTTPServer):
         if parts[3] == "providers" and parts[-1] == "versions":
             self.permissions.add("Microsoft.Compute/locations/publishers/artifacttypes/offers/skus/versions/read")
             return 200, [{"name": name, "location": parts[6], "id": f"{path}/{name}"} for name in arm.VERSIONS]
-        if parts[4].lower() not in (arm.GROUP, "shared-network"):
+        if path.startswith(arm.THEIR_GROUP) and "wide role" not in self.arm.faults:
+            raise Fault(403, "AuthorizationFailed", f"The client does not have authorization over scope '{path}'.")
+        if parts[4].lower() not in (arm.GROUP, "shared-network", "databases"):
             raise Fault(404, "ResourceGroupNotFound", f"Resource group '{parts[4]}' could not be found.")
         verb = {"GET": "read", "PUT": "write", "DELETE": "delete", "POST": "action"}[method]
         self.permissions.add(f"{arm.type_of(path)}/{verb}")

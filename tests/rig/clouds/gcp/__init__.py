@@ -238,6 +238,14 @@ class Google:
             network = path_of(self.compute.resources[path]["network"])
             return any(path in self.compute.covered(nat, network) for nat in self.compute.nats(network))
 
+    def add_neighbour(self, subnet):
+        """In another zone of the region, which the subnetwork spans."""
+        nic = {"subnetwork": account.link(f"projects/{PROJECT}/regions/{REGION}/subnetworks/{subnet}")}
+        with self._lock:
+            path = f"projects/{PROJECT}/zones/{REGION}-c/instances/{(name := f'database-in-{subnet}')}"
+            self.compute.neighbours |= account.resource(path, networkInterfaces=[nic])
+        return name
+
     def lose_create_reply(self):
         self._replies_lost = True
 

@@ -23,6 +23,7 @@ def _now():
 class Compute:
     def __init__(self, permissions):
         self.resources = account.resources()
+        self.neighbours = {}
         self.operations = []
         self.console = ""
         self.hidden = set()
@@ -35,6 +36,8 @@ class Compute:
 
     def serve(self, method, path, query, body):
         self._step()
+        if method == "GET" and path.endswith("/aggregated/instances"):
+            return self._in_every_zone(path.removesuffix("aggregated/instances"), query)
         if not (parts := _PATH.fullmatch(path)):
             raise ApiError(400, "invalid", f"The fake has no {path}.")
         place, collection, name = parts.groups()
@@ -106,6 +109,17 @@ class Compute:
         ]
         items.sort(key=lambda item: item["name"])
         return {"items": items[:_PAGE]} | ({"nextPageToken": items[_PAGE - 1]["name"]} if items[_PAGE:] else {})
+
+    def _in_every_zone(self, project, query):
+        """A page is a map by zone, in which a zone with nothing has a warning in place of a list."""
+        self._permissions.add("compute.instances.list")
+        shown = [] if "instances" in self.hidden else self.all("instances")
+        found = {path_of(machine["selfLink"]): machine for machine in (*shown, *self.neighbours.values())}
+        paths = sorted(path for path in found if path.startswith(project) and path > query.get("pageToken", ""))
+        zones = {"zones/us-east1-b": {"warning": {"code": "NO_RESULTS_ON_PAGE"}}}
+        for path in paths[:_PAGE]:
+            zones.setdefault("/".join(path.split("/")[2:4]), {"instances": []})["instances"].append(found[path])
+        return {"items": zones} | ({"nextPageToken": paths[_PAGE - 1]} if paths[_PAGE:] else {})
 
     def _insert(self, place, collection, body, request_id):
         path = f"{place}/{collection}/{body.get('name')}"

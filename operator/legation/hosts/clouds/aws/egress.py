@@ -6,10 +6,11 @@ lists from before the last release is not held against a new start.
 
 import threading
 import time
+from collections.abc import Collection
 
 from legation.api.hostclass import Aws, Network
 from legation.api.names import digest
-from legation.hosts.clouds.aws import networks
+from legation.hosts.clouds.aws import networks, sharing
 from legation.hosts.clouds.aws.inventory import Inventory, Part
 from legation.hosts.clouds.aws.session import Item, Session
 from legation.hosts.clouds.provider import CREATED, EGRESS, Refused, egress_tag
@@ -32,6 +33,12 @@ class Egress:
         self._section = section
         self._session = session
         self._inventory = inventory
+
+    def sharers(self, network: Network, host_subnets: Collection[str]) -> list[str] | None:
+        route = networks.default_route(self._session, network.egress_scope)
+        if route and not _is_ours(route, self._find("nat", network), self._find("address", network)):
+            return None
+        return sharing.others(self._session, self._inventory, network, host_subnets)
 
     def ensure(self, network: Network) -> bool:
         # The route is read first: whatever of ours it leads to was tagged before it was made.

@@ -30,6 +30,7 @@ def connect(section: Aws, credentials: Mapping[str, bytes] | None, installation:
         find=machines.find,
         console=machines.console,
         terminate=machines.terminate,
+        nat_sharers=egress.sharers,
         ensure_egress=egress.ensure,
         release_egress=egress.release,
         list_owned=inventory.list_owned,

@@ -8,7 +8,7 @@ import time
 
 from legation.api.hostclass import Network
 from legation.api.names import digest
-from legation.hosts.clouds.azure import resources, rules, subnets
+from legation.hosts.clouds.azure import resources, rules, sharing, subnets
 from legation.hosts.clouds.azure.resources import Resource
 from legation.hosts.clouds.azure.session import Session
 from legation.hosts.clouds.provider import CREATED, EGRESS, INSTALLATION, Refused, egress_tag
@@ -17,12 +17,16 @@ _GROUP_TAG = "legation-security-group"
 """`resource group/name`, since a whole ID may be too long for a tag."""
 
 
+def sharers(session: Session, network: Network) -> list[str] | None:
+    subnet, (_, nat_id) = subnets.read(session, network.subnet), _parts(session, egress_tag(network))
+    return None if _has_own_way_out(session, subnet, nat_id) else sharing.others(session, subnet)
+
+
 def ensure(session: Session, network: Network) -> bool:
     tag = egress_tag(network)
     address_id, nat_id = _parts(session, tag)
     subnet = subnets.read(session, network.subnet)
-    attached = resources.reference(subnet, "natGateway")
-    if _is_routed_out(session, subnet) or (attached and not resources.same(attached, nat_id)):
+    if _has_own_way_out(session, subnet, nat_id):
         return True
     group_id = resources.reference(subnet, "networkSecurityGroup")
     group = session.get(group_id) if group_id else None
@@ -41,7 +45,7 @@ def ensure(session: Session, network: Network) -> bool:
         release(session, network)
     elif nat is None:
         session.put(nat_id, {**common, "properties": {"publicIpAddresses": [{"id": address_id}]}})
-    elif not attached or resources.state_of(subnet) == "Failed":
+    elif not resources.reference(subnet, "natGateway") or resources.state_of(subnet) == "Failed":
         session.change(subnet, properties={**subnet["properties"], "natGateway": {"id": nat_id}})
     else:
         return group is None or _ensure_rule(session, address, group, allow)
@@ -90,6 +94,11 @@ def _name(session: Session, tag: str) -> str:
 def _parts(session: Session, tag: str) -> tuple[str, str]:
     name = _name(session, tag)
     return session.id_of(resources.ADDRESS, f"{name}-ip"), session.id_of(resources.NAT, f"{name}-nat")
+
+
+def _has_own_way_out(session: Session, subnet: Resource, our_nat: str) -> bool:
+    attached = resources.reference(subnet, "natGateway")
+    return _is_routed_out(session, subnet) or bool(attached and not resources.same(attached, our_nat))
 
 
 def _is_routed_out(session: Session, subnet: Resource) -> bool:

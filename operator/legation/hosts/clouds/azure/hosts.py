@@ -18,6 +18,7 @@ def connect(section: Azure, credentials: Mapping[str, bytes] | None, installatio
         find=partial(machines.find, session),
         console=partial(machines.console, session),
         terminate=partial(machines.terminate, session),
+        nat_sharers=lambda network, _: egress.sharers(session, network),
         ensure_egress=partial(egress.ensure, session),
         release_egress=partial(egress.release, session),
         list_owned=partial(inventory.list_owned, session),

@@ -7,7 +7,7 @@ from typing import Any
 
 from legation.api.hostclass import Network
 from legation.api.names import digest
-from legation.hosts.clouds.gcp import marks
+from legation.hosts.clouds.gcp import marks, sharing
 from legation.hosts.clouds.gcp.errors import translated
 from legation.hosts.clouds.gcp.resources import LIMITS, Resources, path_of
 from legation.hosts.clouds.gcp.session import Session, project_of
@@ -18,12 +18,14 @@ _EVERY_SUBNET = ("ALL_SUBNETWORKS_ALL_IP_RANGES", "ALL_SUBNETWORKS_ALL_PRIMARY_I
 _PRIMARY = {"ALL_IP_RANGES", "PRIMARY_IP_RANGE"}
 
 
+def sharers(session: Session, network: Network) -> list[str] | None:
+    return None if _has_own_way_out(session, network) else sharing.others(session, network)
+
+
 def ensure(session: Session, network: Network) -> bool:
-    if _has_custom_route(session, network):
+    if _has_own_way_out(session, network):
         return True
     routers, name = session.routers(project_of(network.id)), _name(session, network)
-    if any(router.name != name and _serves(router, network) for router in routers.every()):
-        return True
     if (ours := routers.ensure(_router(session, network))) is None:
         return False
     if _serves(ours, network):
@@ -47,6 +49,13 @@ def _only_ours(router: Any) -> bool:
             "Move that to another router."
         )
     return True
+
+
+def _has_own_way_out(session: Session, network: Network) -> bool:
+    if _has_custom_route(session, network):
+        return True
+    routers, name = session.routers(project_of(network.id)), _name(session, network)
+    return any(router.name != name and _serves(router, network) for router in routers.every())
 
 
 def _has_custom_route(session: Session, network: Network) -> bool:
