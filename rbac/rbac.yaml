@@ -75,6 +75,11 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  # To name the hosts that have a VM on its own namespace. An admission policy allows only that annotation.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: ["legation-system"]
+    verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -130,7 +130,7 @@ runs:
   # -- How long a finished AgentRun and its output are kept. One that a GitOps tool manages is never pruned.
   retention: 168h
 worker:
-  # -- The namespaces whose runs the hub's worker takes, or `*` for all. It needs gateway.url.
+  # -- The namespaces whose runs the hub's worker takes, or `*` for all. It needs gateway.url and worker.egress.to.
   namespaces: []
   # -- The namespace that the chart makes for its Jobs. Defaults to `<release>-worker`.
   namespace: ""
@@ -139,9 +139,8 @@ worker:
   # -- How its pods reach the gateway. Defaults to the gateway's Service.
   gatewayURL: ""
   egress:
-    # -- The NetworkPolicy peers that it may reach, besides DNS and the gateway. The clouds' metadata is left out of 0.0.0.0/0 and ::/0.
-    to:
-      - ipBlock: {cidr: 0.0.0.0/0}
+    # -- The NetworkPolicy peers that it may reach, besides DNS and the gateway. worker.namespaces needs at least one. The clouds' metadata is left out of 0.0.0.0/0 and ::/0.
+    to: []
     # -- The peers that answer its DNS queries. Add a node-local cache's address if you run one.
     dns:
       - namespaceSelector:
@@ -176,6 +175,8 @@ spire:
     adminSecret: ""
     # -- The path of a mounted Workload API socket that gives the admin X.509-SVID, in that Secret's place.
     workloadSocket: ""
+    # -- Allow a Target's spec.spire with an existing server, although whoever runs that cluster can then obtain any ID in the trust domain.
+    acceptUnscreenedClusters: false
   # -- Release credentials that the hub holds only to agents that have attested through SPIRE.
   requireAttestation: false
   # -- The life of a host agent's JWT-SVID, from 5s to 1h. A banned node loses access within it.

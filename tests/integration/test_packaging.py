@@ -45,7 +45,7 @@ def test_a_chart_is_valid_takes_an_image_and_meets_the_restricted_standard(hub, 
     world.api.create("Pod", "restricted", spec=pod)
 
 
-WORKER = "--set=gateway.url=https://gateway.example.com,worker.namespaces={a}"
+WORKER = "--set=gateway.url=https://a.example,worker.namespaces={a},worker.egress.to[0].ipBlock.cidr=10.20.0.0/16"
 
 
 @pytest.mark.parametrize("selector", [{}, {"pool": "system"}])

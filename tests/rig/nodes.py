@@ -71,7 +71,7 @@ class NodeHub(NodeSandbox):
         return [f"oci://{self.team}/charts/legation", f"--version={__version__}", "--plain-http"]
 
     def start(self):
-        self.up(["worker.namespaces={*}"], spire=True)
+        self.up(["worker.namespaces={*}", "worker.egress.to[0].ipBlock.cidr=198.18.0.0/15"], spire=True)
         self.connect()
 
     def connect(self):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.rig import scenarios, spire
-from tests.rig.api import GROUP, decoded, eventually, refused
+from tests.rig.api import GROUP, Refused, decoded, eventually, refused
 from tests.rig.hosts import Agent
 from tests.rig.spire import TRUST_DOMAIN, selectors, uri
 
@@ -137,6 +137,34 @@ def test_entries_follow_reports_and_templates_within_a_cap_and_leave_others_alon
         world.api.delete("Target", "edge")
     eventually(lambda: [e for e in hub.spire.entries() if world.namespace in uri(e["spiffe_id"])] == [theirs])
     hub.spire.run("entry", "delete", f"-entryID={theirs['id']}")
+
+
+def test_an_existing_server_takes_no_cluster_until_an_administrator_accepts_the_risk(hub, world, edge):
+    def is_admitted():
+        body = {"apiVersion": f"{GROUP}/v1alpha1", "kind": "Target", "metadata": {"name": "new"}}
+        try:
+            return bool(
+                world.api.call("POST", world.api.path("Target"), body | {"spec": {"spire": SPIRE}}, dryRun="All")
+            )
+        except Refused as refusal:
+            assert "spire.server.acceptUnscreenedClusters=true" in str(refusal)
+            return False
+
+    world.report(edge, workloads=["shop/gone", "shop/web"])
+    eventually(lambda: len(ids(hub, world)) == 2)
+    existing = "--set=spire.server.release=,spire.server.adminSecret=legation-spire-admin"
+    with hub.configured(existing):
+        eventually(lambda: not is_admitted())
+        assert "acceptUnscreenedClusters" in registered(world, "ClusterUnscreened")
+        world.api.annotate("Target", "edge", "still", "editable")
+        world.report(edge, workloads=["shop/new", "shop/web"])
+        eventually(lambda: [path.rpartition("/")[2] for path in ids(hub, world)] == ["web"])
+
+        with hub.operator_down():
+            hub.upgrade(existing, "--set=spire.server.acceptUnscreenedClusters=true")
+        eventually(is_admitted)
+        registered(world, "Registered")
+        assert len(ids(hub, world)) == 2
 
 
 def test_the_cluster_list_holds_only_what_is_safe_and_a_new_token_restarts_nothing(hub, world, edge, tmp_path):

@@ -116,6 +116,9 @@ spec:
             - --spire-host-token-ttl={{ .hostTokenTTL }}
             - --spire-max-entries={{ int .maxEntriesPerTarget }}
             - --spire-restart-delay={{ .restartDelay }}
+            {{- if .server.acceptUnscreenedClusters }}
+            - --spire-accept-unscreened-clusters
+            {{- end }}
             {{- if .requireAttestation }}
             - --require-attestation
             {{- end }}

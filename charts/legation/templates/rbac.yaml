@@ -65,6 +65,11 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  # To name the hosts that have a VM on its own namespace. An admission policy allows only that annotation.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ .Release.Namespace | quote }}]
+    verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -64,3 +64,56 @@ metadata:
 spec:
   policyName: {{ .Release.Name }}-uninstall
   validationActions: [Deny]
+---
+{{- /*
+The namespace holds the only records of the VMs. This is kept, since they outlast `helm uninstall --no-hooks`. It reads
+an annotation, and not the ConfigMap as a parameter, for which the API server would cache every ConfigMap of the cluster.
+*/}}
+{{- $annotation := "solar.opendefense.cloud/machines" }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .Release.Name }}-namespace
+  {{- include "legation.kept" . | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE, DELETE]
+        resources: [namespaces]
+        resourceNames: [{{ .Release.Namespace | quote }}]
+  variables:
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    - expression: request.operation != 'DELETE' || variables.before[?'{{ $annotation }}'].orValue('') == ''
+      messageExpression: >-
+        'deleting this namespace would lose the records of the VMs of these AgentHosts, and leave them running: ' +
+        variables.before['{{ $annotation }}'] +
+        '. Stop or delete the hosts while the operator runs, and wait until they are Parked or gone. ' +
+        'To abandon the VMs, uninstall Legation and remove the annotation {{ $annotation }} from the namespace'
+      reason: Forbidden
+    # The right to write that annotation must not lift the namespace's Pod Security level.
+    - expression: >-
+        request.operation != 'UPDATE' ||
+        request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}' ||
+        (dyn(object.metadata).?labels == dyn(oldObject.metadata).?labels &&
+        dyn(object.metadata).?finalizers == dyn(oldObject.metadata).?finalizers &&
+        dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences &&
+        [variables.before, variables.after].all(notes, notes.all(name,
+        name == '{{ $annotation }}' || variables.before[?name] == variables.after[?name])))
+      message: the operator may change only the annotation {{ $annotation }} of its namespace
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .Release.Name }}-namespace
+  {{- include "legation.kept" . | nindent 2 }}
+spec:
+  policyName: {{ .Release.Name }}-namespace
+  validationActions: [Deny]

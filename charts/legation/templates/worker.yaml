@@ -1,4 +1,7 @@
 {{- $worker := .Values.worker }}
+{{- if and $worker.namespaces (not $worker.egress.to) }}
+{{- fail "worker.namespaces lets tenants run code on the hub, so worker.egress.to must say what that code may reach, as in --set 'worker.egress.to[0].ipBlock.cidr=10.20.0.0/16'. The earlier default was 0.0.0.0/0, which is every address" }}
+{{- end }}
 {{- if and $worker.namespaces .Values.gateway.url }}
 {{- $namespace := include "legation.workerNamespace" . }}
 {{- $denied := dict
@@ -40,7 +43,7 @@ spec:
       {{- end }}
     - to: {{ required "worker.egress.dns must name the cluster's DNS" ($worker.egress.dns | default nil) | toJson }}
       ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
-    {{- if and $worker.egress.to $worker.egress.ports }}
+    {{- if $worker.egress.ports }}
     - to:
         {{- range $worker.egress.to }}
         {{- $peer := deepCopy . }}

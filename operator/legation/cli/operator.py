@@ -66,6 +66,9 @@ def operator(
     spire_restart_delay: Annotated[
         str, typer.Option(help="How long changes to its cluster list are gathered.")
     ] = "30s",
+    spire_accept_unscreened_clusters: Annotated[
+        bool, typer.Option(help="Register Targets with an existing server, where they can obtain any ID.")
+    ] = False,
     require_attestation: Annotated[bool, typer.Option(help="Give credentials only to attested agents.")] = False,
     sandbox_dir: Annotated[Path | None, typer.Option(hidden=True)] = None,
     hold: Annotated[bool, typer.Option(help="Mint, repair and push nothing. Revocation still works.")] = False,
@@ -132,6 +135,7 @@ def operator(
             admin_secret=spire_admin_secret,
             workload_socket=spire_workload_socket,
             require_attestation=require_attestation,
+            accepts_unscreened_clusters=spire_accept_unscreened_clusters,
             host_token_ttl=duration_setting("spire.hostTokenTTL", spire_host_token_ttl, "5s", "1h"),
             max_entries=spire_max_entries,
             restart_delay=duration_setting("spire.restartDelay", spire_restart_delay, "1s", "1h"),

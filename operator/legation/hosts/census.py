@@ -1,7 +1,7 @@
-"""The ConfigMaps that say which hosts have a VM. The chart's policy refuses to delete one while it names any.
+"""The objects that say which hosts have a VM. The chart's policies refuse to delete one while it names any.
 
-`<release>-machines` is the operator's own, and Helm deletes it as a hook. `<release>-uninstall` is the chart's, and is
-the first thing that Argo CD deletes.
+The ConfigMap `<release>-machines` is the operator's own, and Helm deletes it as a hook. `<release>-uninstall` is the
+chart's, and is the first thing that Argo CD deletes. The operator's namespace, with the records, has an annotation.
 """
 
 from collections.abc import Iterable
@@ -12,8 +12,9 @@ from legation.api.base import Json, Key
 from legation.fleet.records import Records, Stored
 from legation.fleet.view import Fleet
 from legation.kube.queue import WorkQueue
-from legation.kube.resources import CONFIG_MAPS
+from legation.kube.resources import CONFIG_MAPS, NAMESPACES
 
+_MACHINES = f"{keys.GROUP}/machines"
 _NAMED = 5
 _SPACING = timedelta(seconds=30)
 _BY_HELM = "meta.helm.sh/release-name"
@@ -45,6 +46,8 @@ class Census:
         self._records = records
         self._own, charts = (fleet.namespace, f"{release}-machines"), (fleet.namespace, f"{release}-uninstall")
         self._stores = {key: fleet.watch_one(CONFIG_MAPS, key) for key in (self._own, charts)}
+        self._namespace: Key = "", fleet.namespace
+        self._stores[self._namespace] = fleet.watch_one(NAMESPACES, self._namespace)
         self._written_at: dict[Key, datetime] = {}
         self.queue = WorkQueue("census", self._reconcile, lambda: list(self._stores), max_backoff=5)
         for store in self._stores.values():
@@ -54,12 +57,17 @@ class Census:
     async def _reconcile(self, key: Key) -> datetime | None:
         store, now = self._stores[key], times.now()
         body, hosts = store.get(key), summary(record.host for record in self._records.all() if record.machine)
-        if key != self._own and (body is None or is_helms(body)):
-            hosts = ""
-        stored = (body or {}).get("data", {}).get("hosts", "")
+        if key == self._namespace:
+            stored = (body or {}).get("metadata", {}).get("annotations", {}).get(_MACHINES, "")
+        else:
+            stored = (body or {}).get("data", {}).get("hosts", "")
+            hosts = "" if key != self._own and (body is None or is_helms(body)) else hosts
         if (due := write_at(stored, hosts, self._written_at.get(key), now)) != now:
             return due
-        if key == self._own:
+        if key == self._namespace:
+            patch = {"metadata": {"annotations": {_MACHINES: hosts or None}}}
+            store.absorb(await store.client.patch(NAMESPACES, key, patch))
+        elif key == self._own:
             metadata = {"namespace": key[0], "name": key[1], "labels": keys.labels("machines")}
             store.absorb(await store.client.apply(CONFIG_MAPS, {"metadata": metadata, "data": {"hosts": hosts}}))
         else:

@@ -23,6 +23,11 @@ from legation.spire.server import Entry
 OWNER = "target-"
 _RECHECK = timedelta(minutes=1)  # a tenant's Secret is not watched
 _TYPE = conditions.WORKLOADS_REGISTERED
+_UNSCREENED = (
+    "This hub's SPIRE server has no keeper, so whoever runs this cluster could obtain any ID, and nothing new is "
+    "registered. Remove spec.spire and take the cluster off the server's list, or have an administrator accept that "
+    "with the chart value spire.server.acceptUnscreenedClusters=true."
+)
 
 
 class Reported(NamedTuple):
@@ -110,6 +115,11 @@ class Registrar:
             trust_domain=settings.trust_domain,
             limit=settings.max_entries,
         )
+        if not settings.takes_clusters:  # it has had spec.spire from before, so its workloads keep what they have
+            kept = {(entry.path, entry.selectors) for entry in held}
+            wanted = (planned.alias, *planned.workloads)
+            await self._entries.keep(owner, [entry for entry in wanted if (entry.path, entry.selectors) in kept])
+            return conditions.false(_TYPE, "ClusterUnscreened", _UNSCREENED)
         if not held:  # an earlier Target's nodes may have attested again before it left the server's list
             await self._evict(planned.alias)
         await self._entries.keep(owner, [planned.alias, *planned.workloads])

@@ -27,6 +27,7 @@ class SpireSettings:
     restart_delay: timedelta
     agent_uids: frozenset[int]
     """The users as which our agent runs on a host."""
+    accepts_unscreened_clusters: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[-a-z0-9._]{1,128}", self.trust_domain):
@@ -36,6 +37,11 @@ class SpireSettings:
             _ = self.endpoint
             if not (self.workload_socket or self.secret):
                 raise Failure("for an existing server's port, set spire.server.adminSecret or workloadSocket")
+
+    @property
+    def takes_clusters(self) -> bool:
+        """Only our own server has the keeper, without which a listed cluster can obtain any ID."""
+        return bool(self.release) or self.accepts_unscreened_clusters
 
     @property
     def socket(self) -> str | None:
