@@ -156,6 +156,7 @@ def test_an_existing_server_takes_no_cluster_until_an_administrator_accepts_the_
     with hub.configured(existing):
         eventually(lambda: not is_admitted())
         assert "acceptUnscreenedClusters" in registered(world, "ClusterUnscreened")
+        assert world.namespace not in world.legation("spire", "clusters").stdout
         world.api.annotate("Target", "edge", "still", "editable")
         world.report(edge, workloads=["shop/new", "shop/web"])
         eventually(lambda: [path.rpartition("/")[2] for path in ids(hub, world)] == ["web"])

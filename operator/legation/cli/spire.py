@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Look into the SPIRE server, through the gateway.", no_args_is_help=True)
 
+_REFUSED = "ClusterUnscreened"
 
 Via = Annotated[str | None, typer.Option(help="Another https:// way to the gateway, such as a forwarded port.")]
 AgentId = Annotated[str, typer.Argument(help="The agent's SPIFFE ID, as `legation spire agents` shows it.")]
@@ -119,7 +120,7 @@ def clusters(
     """Print what to add to an existing server's configuration, for every Target with spec.spire."""
     import textwrap
 
-    from legation.api import login
+    from legation.api import conditions, login
     from legation.api.target import Target
     from legation.fleet.view import resource_of
     from legation.kube import resources, secrets
@@ -128,8 +129,11 @@ def clusters(
     async def gather() -> list[Target]:
         async with await connect(kubeconfig, context) as client:
             listed = list(filter(psat.is_listed, map(Target.model_validate, await client.list(resource_of(Target)))))
-            for target in listed:
-                if write and target.spec.spire:
+            for target in list(listed):
+                if (shown := target.status.condition(conditions.WORKLOADS_REGISTERED)) and shown.reason == _REFUSED:
+                    typer.echo(f"warning: Target {'/'.join(target.key)} is left out. {shown.message}", err=True)
+                    listed.remove(target)
+                elif write and target.spec.spire:
                     key = target.key[0], target.spec.spire.kubeconfig_secret_ref.name
                     content = secrets.decode(await client.get(resources.SECRETS, key) or {}).get(login.KEY)
                     try:
