@@ -81,6 +81,23 @@ def test_a_command_has_only_the_rights_of_whom_it_impersonates(world, tmp_path):
     assert world.answer_to(token) == 200
 
 
+def test_the_console_renews_a_plugins_credential_and_says_when_it_cannot(world, tmp_path):
+    world.target()
+    world.user("reader", ("get list watch", "targets"))
+    config = json.loads((file := world.kubeconfig_of("reader", tmp_path)).read_text())
+    status = config["users"][0]["user"] | {"expirationTimestamp": "2001-01-01T00:00:00Z"}
+    version = {"apiVersion": "client.authentication.k8s.io/v1beta1"}
+    (answer := tmp_path / "answer").write_text(json.dumps(version | {"status": status}))
+    config["users"][0]["user"] = {"exec": version | {"command": "cat", "args": [str(answer)]}}
+    file.write_text(json.dumps(config))
+    with console.serving(world, f"--kubeconfig={file}") as url:
+        order = {"do": "rotate", "noun": "target", "namespace": world.namespace, "name": "edge"}
+        assert "cannot patch" in requests.post(url, order, headers={"Origin": url.rsplit("/", 2)[0]}).text
+        answer.unlink()
+        assert "exit code 1" in requests.post(url, order, headers={"Origin": url.rsplit("/", 2)[0]}).text
+        assert "may be out of date: the credential plugin cat failed" in requests.get(url).text
+
+
 def test_a_revocation_is_reported_only_once_the_operator_has_done_it(hub, world, monkeypatch):
     def revoke(*arguments):
         return world.legation("revoke", *arguments, "-n", world.namespace, check=False)

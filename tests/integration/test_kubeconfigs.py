@@ -191,6 +191,12 @@ def test_every_command_that_takes_a_context_can_impersonate():
     assert len(connecting) > 30 and all(found >= {"--as", "--as-group", "--as-uid"} for found in connecting)
 
 
+def test_a_login_is_not_made_from_a_server_that_needs_more_than_its_address(lay_out):
+    lay_out(CASES["tls-server-name"])
+    done = run(*LEGATION, "change", "login", "--namespaces=shop", "--print-kubeconfig", check=False)
+    assert done.returncode == 1 and "tls-server-name; give the cluster's own --server" in done.stderr
+
+
 @pytest.mark.parametrize("command", ["status", "doctor", "console"])
 def test_a_failing_plugin_ends_a_command_with_its_message(command, lay_out):
     lay_out(kubeconfigs.plugin(None, script="echo Your session has ended >&2; exit 1"))
