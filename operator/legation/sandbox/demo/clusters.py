@@ -46,7 +46,7 @@ class Clusters(Stage):
         self._sandbox.target.kubectl(
             "--namespace=flux-system", "create", "secret", "docker-registry", "regcred", *login
         )
-        objects = self._run("legation", "target", "join", _TARGET, quiet=True)
+        objects = self._run("legation", "target", "join", _TARGET, "--interval=2s", quiet=True)
         shown = "... | kubectl --kubeconfig $TARGET_KUBECONFIG apply -f -"
         self._run(
             "kubectl", f"--kubeconfig={self._sandbox.target.kubeconfig}", "apply", "-f", "-", stdin=objects, shown=shown
