@@ -3,6 +3,8 @@
 
 # Deliberate breaks, each with words from its upgrade step in CHANGELOG.md.
 breaks:
+  'values > legation > worker > egress > to: default went from [{"ipBlock": {"cidr": "0.0.0.0/0"}}] to []':
+    Set `worker.egress.to`
   'command > legation > change > seal > --key: default went from none to ""': Run `change seal` without `--key`
   'command > legation > revoke > host > --timeout: default went from 900 to none': Call `legation revoke` in a script
   'command > legation > revoke > target > --timeout: default went from 900 to none': Call `legation revoke` in a script
