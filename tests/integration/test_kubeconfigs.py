@@ -11,6 +11,7 @@ import typer
 import yaml
 
 from legation.agent.link import Link
+from legation.api.kubeconfig import hub_digest
 from legation.api.login import Login
 from legation.cli import main
 from legation.errors import Blocked, Failure
@@ -124,13 +125,16 @@ async def test_a_login_does_what_kubectl_would_or_is_refused(case, lay_out, witn
         assert case.expected in ("no current-context", "verify failed")
 
 
-@pytest.mark.parametrize("name", ["big-endian UTF-16", "tokenFile", "a plugin and as", "tls-server-name"])
+@pytest.mark.parametrize(
+    "name", ["big-endian UTF-16", "JSON with tabs", "tokenFile", "a plugin and as", "tls-server-name"]
+)
 async def test_the_cluster_agent_reads_its_credential_in_the_same_way(name, lay_out, witness, tmp_path):
     lay_out(case := CASES[name])
     link = Link(tmp_path / "a/config", "shop", "edge")
     assert await link.refresh()
     await probe(link.connection.client)
     await link.close()
+    assert link.connection.hub_digest == hub_digest(link.connection.client.server, AUTHORITY.certificate)
     assert witness.take() == USUAL | case.expected | {"compressed": True}
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import jwt
-import yaml
 
+from legation import clientconfig
 from legation.api import keys
 from legation.api.base import Json, Key
 
@@ -77,11 +77,10 @@ def hub_digest(server: str, ca: bytes) -> str:
 def hub_digest_in(content: bytes, context: Json) -> str | None:
     """The digest of a context's cluster. None for a kubeconfig that does not hold its CA itself."""
     try:
-        clusters = {entry["name"]: entry["cluster"] for entry in yaml.safe_load(content)["clusters"]}
-        cluster = clusters[context["cluster"]]
-        return hub_digest(cluster["server"], base64.b64decode(cluster["certificate-authority-data"]))
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
+        cluster = clientconfig.parse(content).cluster(context.get("cluster", ""))
+    except ValueError:
         return None
+    return hub_digest(cluster.server, ca) if cluster and (ca := cluster.certificate_authority_data) else None
 
 
 def named_target(context: Json) -> str | None:
