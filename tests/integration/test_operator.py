@@ -1,6 +1,7 @@
 """The operator as a process: its settings, its replicas, and what it does after a fault."""
 
 import base64
+import itertools
 import json
 from datetime import timedelta
 
@@ -221,6 +222,17 @@ def test_two_replicas_share_one_ca_and_one_lease_through_upgrades_and_failures(s
     hub.stop("operator")
     world.rotate(3)
     assert (metrics(third)["legation_leader",], world.serials()) == (1, [1, 2, 3])
+
+
+def test_the_api_server_keeps_no_connection_to_one_replica_for_long(hub, world):
+    def connections():
+        world.add_registry(f"busy-{next(numbers)}")
+        found = hub.processes.find("operator").net_connections()
+        return {one.raddr for one in found if one.laddr.port == hub.ports["webhook"] and one.status == "ESTABLISHED"}
+
+    numbers = itertools.count()
+    first = eventually(connections)
+    eventually(lambda: not first <= connections())
 
 
 @pytest.mark.parametrize("damage", ["delete", "tls.key", "bundle"])

@@ -155,7 +155,7 @@ spec:
             timeoutSeconds: 3
           lifecycle:
             # The API server goes on calling a pod until its endpoint is gone.
-            preStop: {sleep: {seconds: 3}}
+            preStop: {sleep: {seconds: 5}}
           resources: {{ toJson $controller.resources }}
           securityContext:
             allowPrivilegeEscalation: false

@@ -5,7 +5,9 @@ import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import timedelta
+from time import monotonic
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import kopf
 from aiohttp import web
@@ -37,6 +39,9 @@ from legation.tls import relaxed
 Kind = TypeVar("Kind", bound=Object)
 
 _MAX_REVIEW = 8 << 20  # the old and the new object, each up to what the API server takes
+# The API server goes on using a connection to a pod that has left the Service, and refuses the write if it then breaks.
+# So none lasts as long as the pod's preStop pause.
+_CONNECTION_SECONDS = 1
 _REASONS = {400: "BadRequest", 403: "Forbidden"}
 _IDENTITY: Any = "legation"  # for peering, which is off; Kopf does not export its type
 
@@ -136,6 +141,7 @@ class Webhook:
 
     async def _serve(self, review: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
         """Kopf's own server closes its port to change a certificate, takes only 1 MB, and gives kubectl no reason."""
+        first_used: WeakKeyDictionary[object, float] = WeakKeyDictionary()  # by the task that serves a connection
 
         async def answer(request: web.Request) -> web.Response:
             try:
@@ -144,7 +150,10 @@ class Webhook:
                 raise web.HTTPBadRequest(text="not an AdmissionReview of one of Legation's kinds") from None
             if (status := reply["response"].get("status")) and status["code"] in _REASONS:
                 status["reason"] = _REASONS[status["code"]]
-            return web.json_response(reply)
+            response = web.json_response(reply)
+            if monotonic() - first_used.setdefault(request.task, monotonic()) > _CONNECTION_SECONDS:
+                response.force_close()
+            return response
 
         app = web.Application(client_max_size=_MAX_REVIEW)
         app.add_routes([web.post("/{id}", answer)])
