@@ -105,6 +105,13 @@ class Host:
         return agent
 
 
+def give_up_last_sweeps(hub):
+    """For when a cloud's fake has stopped. Every later start of the operator would load its SDK to sweep it."""
+    hub.hub.kubectl(
+        "delete", "configmaps", "-n", hub.system.namespace, "-l", "app.kubernetes.io/component=sweep-record"
+    )
+
+
 def open_window(world, seconds, name="window"):
     """A ChangeWindow that is open for this long from now. Returns its end."""
     now = datetime.now(UTC)

@@ -13,7 +13,7 @@ from legation.sandbox.local import SPIRE_PREFIX, LocalCloud
 from tests.rig import clouds
 from tests.rig.api import GROUP, eventually, refused
 from tests.rig.clouds.gcp.account import SERVICE_ACCOUNT
-from tests.rig.hosts import Agent, Host
+from tests.rig.hosts import Agent, Host, give_up_last_sweeps
 from tests.rig.spire import TRUST_DOMAIN, selectors, uri
 
 HOME = "/var/lib/legation"
@@ -31,6 +31,7 @@ def fakes(hub, tmp_path_factory):
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("SSL_CERT_FILE", str(roots))
         stack.enter_context(hub.configured("--set=spire.hostTokenTTL=10s"))
         yield started
+        give_up_last_sweeps(hub)
 
 
 @pytest.fixture

@@ -58,7 +58,8 @@ class Egress:
         """Whether the subnet needs a NAT of ours. Raises SharedSubnetError if others would gain a way out by it."""
         async with self.locks[tag := egress_tag(network)]:
             sharers, asked_at = self._sharers.get(tag, (None, -_READY_SECONDS))
-            if monotonic() - asked_at >= _READY_SECONDS:
+            # That a subnet needs none says nothing of who is in it, so that answer must not outlive its way out.
+            if monotonic() - asked_at >= (_DOUBT_SECONDS if sharers is None else _READY_SECONDS):
                 subnets = host_subnets(self._fleet)
                 sharers = await self._clouds.call(account, lambda cloud: cloud.nat_sharers(network, subnets))
                 if sharers:

@@ -12,7 +12,7 @@ from legation.api import times
 from legation.api.hostclass import Account
 from legation.hosts.clouds.provider import Later, Launch
 from tests.rig.api import decoded, eventually
-from tests.rig.hosts import Agent, Host
+from tests.rig.hosts import Agent, Host, give_up_last_sweeps
 
 SWEEPING = "--set=hosts.sweep.interval=2s"
 only_aws = pytest.mark.parametrize(
@@ -24,6 +24,7 @@ only_aws = pytest.mark.parametrize(
 def trusting(started, hub):
     with hub.configured(SWEEPING):
         yield
+        give_up_last_sweeps(hub)
 
 
 @pytest.fixture
@@ -102,6 +103,17 @@ def test_a_nat_that_others_would_share_needs_the_classs_consent_and_a_running_ho
     eventually(lambda: cloud.has_egress(cloud.subnet), 90)
     host.delete()
     assert cloud.made() == []
+
+
+@only_aws
+def test_a_host_that_loses_somebody_elses_nat_is_not_given_a_shared_one_of_ours(cloud, in_cloud):
+    cloud.add_neighbour(cloud.open_subnet)
+    boot(cloud, host := in_cloud(subnet=cloud.open_subnet))
+    route = cloud.account.default_route(cloud.open_subnet)
+    cloud.account.ec2.delete_route(route.route_table.id, route.destination_cidr_block)
+    host.falls_silent()
+    host.reason("SubnetShared")
+    assert host.status["phase"] == "Offline" and not cloud.account.our_nats()
 
 
 def test_a_refused_create_is_an_error_that_leaves_nothing_and_waits_for_a_start(hub, cloud, in_cloud):

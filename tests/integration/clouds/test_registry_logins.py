@@ -6,6 +6,7 @@ import re
 from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -14,10 +15,12 @@ from legation.api.registry import Registry
 from legation.errors import Blocked
 from legation.hosts.clouds import registries
 from legation.hosts.clouds.registry_provider import RegistryIdentity
+from legation.hosts.signatures import Signatures
 from legation.kube.client import Client
 from legation.oci import chart
 from legation.oci.access import Access
 from legation.oci.client import RegistryClient
+from legation.protocol.settings import Trust
 from legation.sandbox.hub import NAMESPACE
 from tests.rig import clouds, hosted
 from tests.rig.api import eventually, refused
@@ -103,6 +106,26 @@ def test_the_operator_delivers_to_each_cloud_and_only_for_the_namespaces_allowed
         elsewhere = {"spec": {"hostname": fakes["azure"].registry.host}}
         refused(403, "has no gcp entry", world.api.patch, "Registry", "gcp", elsewhere)
     world.api.wait("Registry", "gcp", "NotAllowed")
+
+
+async def test_hosts_images_are_read_with_the_identity_that_names_their_registry(hub, fakes):
+    entry = fakes["aws"].entry
+    repository = f"project/charts/{entry['allowedNamespaces'][0]}/b"
+    async with connected(hub, entry) as client:
+        await client.push(repository, CHART)
+    installation = AsyncMock(**{"trust.return_value": Trust(trusted_certs=hosted.CA)})
+    installation.docker_config.return_value = {"auths": {}}
+    async with await Client.from_file(hub.hub.kubeconfig) as api:
+
+        def resolve(entry):
+            logins = registries.RegistryLogins(api, NAMESPACE, [RegistryIdentity.parse(json.dumps(entry))])
+            return Signatures(installation, logins, None).resolved(f"{image}:{CHART.version}")
+
+        image = f"{entry['hostname']}/{repository}"
+        assert await resolve(entry) == f"{image}@{chart.digest_of(CHART.manifest)}"
+        with pytest.raises(Blocked) as refusal:
+            await resolve(fakes["gcp"].entry)
+    assert refusal.value.reason == "RegistryUnauthorized"
 
 
 async def test_ecrs_password_is_renewed_before_it_expires_and_after_it_is_refused(hub, fakes, later):
