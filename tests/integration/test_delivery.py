@@ -281,7 +281,7 @@ def test_a_target_that_takes_over_a_cluster_offers_no_chart_that_would_uninstall
     world.api.wait("Target", "edge", "ComponentVersionNotFound", RENDERED)
     world.api.patch("Target", "edge", {"spec": {"formerName": "old"}})
     eventually(lambda: "nothing is pushed" in world.api.condition("Target", "edge", RENDERED)["message"])
-    assert "not complete" in world.legation("target", "join", "edge", "-n", world.namespace).stdout
+    assert "not complete" in world.legation("target", "join", "edge", "-n", world.namespace).stderr
     assert world.status()["delivery"] == before
     name_component("agent")
     (wrapper,) = world.delivery("agent", after=before)["releases"]

@@ -64,9 +64,16 @@ def instructions(
         yield f"Flux installs everything as the ServiceAccount {account}, which this makes a cluster-admin."
     yield f"If the ConfigMap {names.JOINED} is refused as immutable, the cluster is joined under another name,"
     yield "and nothing is uninstalled. Set this Target's spec.formerName to that name, and join again."
-    if (rendered := target.status.condition(conditions.RELEASES_RENDERED)) and rendered.status == "False":
-        yield f"The Target's charts are not complete ({rendered.reason}). A cluster that is joined already would"
-        yield "uninstall what they lack, so there, wait until the Target is Ready."
+
+
+def incomplete(target: Target) -> str | None:
+    rendered = target.status.condition(conditions.RELEASES_RENDERED)
+    if rendered is None or rendered.holds or rendered.reason in conditions.UNREMARKABLE:
+        return None
+    return (
+        f"The Target's charts are not complete ({rendered.reason}). A cluster that is joined as another Target would "
+        "uninstall what they lack, so there, wait until this one is Ready."
+    )
 
 
 async def annotated_releases(client: Client, target: Target) -> Sequence[Release]:

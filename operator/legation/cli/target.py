@@ -95,6 +95,8 @@ def join(
     elif key:
         objects[:0] = key.objects(target, flux_namespace)
     print_manifests(objects)
+    if warning := joining.incomplete(target):
+        typer.echo(warning, err=True)
     if isinstance(key, joining.NewKey):
         typer.echo(
             f"The key goes into the namespace {key.secret[0]}, {key.because}.\n"
