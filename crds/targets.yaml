@@ -368,6 +368,13 @@ spec:
                       - revision
                       type: object
                     type: array
+                  credentialForm:
+                    enum:
+                    - Encrypted
+                    - Sealed
+                    - Clear
+                    type: string
+                    description: How that version's charts carry a credential.
                 required:
                 - repository
                 - version

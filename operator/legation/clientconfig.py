@@ -13,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from yaml.composer import Composer
 
 _MAX_NODES = 400_000
+_ONLY_IN_GO = re.compile(r"(?P<bool>[yYnN])|(?P<float>[-+]?(?:\.\d+|\d+\.?\d*)[eE][-+]?\d{1,2})")
 _NOT_IN_GO = ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value")
 
 
@@ -21,6 +22,7 @@ def _decoded(text: object) -> object:
 
 
 Text = Annotated[str, Field(strict=True)]
+Item = Annotated[Text, BeforeValidator(lambda value: "" if value is None else value)]
 Switch = Annotated[bool, Field(strict=True)]
 Data = Annotated[bytes, BeforeValidator(_decoded)]
 
@@ -63,7 +65,7 @@ class Variable(Section):
 
 class Exec(Section):
     command: Text = ""
-    args: tuple[Text, ...] = Field((), repr=False)
+    args: tuple[Item, ...] = Field((), repr=False)
     env: tuple[Variable, ...] = ()
     api_version: Text = Field("", alias="apiVersion")
     install_hint: Text = Field("", alias="installHint")
@@ -89,8 +91,8 @@ class User(Section):
     password: Text = Field("", repr=False)
     as_user: Text = Field("", alias="as")
     as_uid: Text = ""
-    as_groups: tuple[Text, ...] = ()
-    as_user_extra: dict[Text, tuple[Text, ...] | None] = {}
+    as_groups: tuple[Item, ...] = ()
+    as_user_extra: dict[Text, tuple[Item, ...] | None] = {}
 
 
 class Context(Section):
@@ -136,6 +138,8 @@ class Config(Section):
 class _Loader(Composer, yaml.CSafeLoader):
     """Go's parser is a port of libyaml. The composer is Python's, since deep nesting would crash the one in C."""
 
+    bool_values = yaml.CSafeLoader.bool_values | {"y": True, "n": False}
+
     def __init__(self, content: bytes) -> None:
         yaml.CSafeLoader.__init__(self, content)
         Composer.__init__(self)
@@ -153,7 +157,9 @@ class _Loader(Composer, yaml.CSafeLoader):
         return node
 
     def resolve(self, kind: type[yaml.Node], value: str | None, implicit: Any) -> Any:
-        """Dates, `=` and numbers in base 60 are text to Go."""
+        """Dates, `=` and numbers in base 60 are text to Go. `y`, `n` and `1e3` are not."""
+        if kind is yaml.ScalarNode and implicit[0] and (found := _ONLY_IN_GO.fullmatch(value or "")):
+            return f"tag:yaml.org,2002:{found.lastgroup}"
         tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
         return self.DEFAULT_SCALAR_TAG if tag in _NOT_IN_GO or ":" in (value or "") else tag
 

@@ -270,6 +270,20 @@ def test_a_release_that_waits_stays_in_the_bootstrap_when_its_wrapper_is_gone(hu
     eventually(lambda: world.delivered_token(world.delivery("agent")) == world.token())
 
 
+def test_a_target_that_is_made_again_keeps_its_agent_in_the_bootstrap_while_it_has_no_token(world):
+    world.with_agent()
+    world.target(delivered=True)
+    before = world.delivery("agent")
+    world.api.delete("Target", "edge")
+    eventually(
+        lambda: not world.tags(before["repository"]) and "solar-agent-edge" not in world.api.names("ServiceAccount")
+    )
+    world.api.create("ServiceAccount", "solar-agent-edge")  # so that none can be minted
+    world.api.create("Target", "edge", spec={"renderRegistryRef": {"name": "deploy"}})
+    world.api.wait("Target", "edge", "AwaitingCredential", RENDERED)
+    assert [release["name"] for release in world.status()["delivery"]["releases"]] == ["agent"]
+
+
 def test_a_target_that_takes_over_a_cluster_offers_no_chart_that_would_uninstall_a_release(world):
     def name_component(name):
         world.api.patch("Release", "solar-agent", {"spec": {"componentVersionRef": {"name": name}}})

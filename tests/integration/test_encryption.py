@@ -127,6 +127,22 @@ def test_a_damaged_key_is_named_and_no_token_is_pushed_without_it(world, gate):
     assert tokens_in(ever_pushed(gate, world)) == set()
 
 
+def test_a_token_is_replaced_after_the_first_release_has_led_and_the_clear_form_is_not_inherited(hub, world):
+    world.with_agent()
+    world.target(delivered=True)
+    world.target("again", delivered=True, credentialDelivery="Clear")
+    forms = [world.delivery("agent", name=name)["credentialForm"] for name in ("edge", "again")]
+    assert forms == ["Encrypted", "Clear"]
+    with hub.operator_down():
+        world.api.patch("Target", "edge", {"status": {"delivery": {"credentialForm": None}}}, "status")  # as it would
+        world.api.delete("Target", "again")
+        world.api.create("Target", "again", spec={"renderRegistryRef": {"name": "deploy"}})
+    world.token(serial=2)
+    assert eventually(lambda: world.status("again")["delivery"])["credentialForm"] == "Encrypted"
+    hub.wait_until_idle()
+    assert world.serials() == [1, 2]
+
+
 def test_the_clear_form_is_asked_for_by_name_and_left_once_the_agent_reports_the_key(world, gate):
     def set_form(api, form):
         api.patch("Target", "edge", {"spec": {"credentialDelivery": form}})

@@ -20,7 +20,7 @@ from tests.rig.pulling import ever_pushed, tokens_in
 from tests.rig.registries import Gate, serving
 from tests.rig.released import Released, ReleasedHub
 from tests.rig.runs import Run
-from tests.rig.world import ready_on
+from tests.rig.world import ready_on, run
 
 
 @pytest.fixture
@@ -133,8 +133,7 @@ class Clusters:
         assert [world.answer_to(token, name) == 200 for name, token in self.tokens.items()] == [True, True, False]
         assert world.token("rotating") == self.next
         assert world.delivered_token(world.delivery("agent", "app", name="revoked")) is None
-        (remedy,) = self._trouble().values()
-        assert f"legation target join edge --namespace {world.namespace} | kubectl" in remedy
+        assert list(self._trouble()) == ["KeyNotApplied"]
 
     def finish_rotating(self):
         world = self.world
@@ -145,10 +144,18 @@ class Clusters:
         assert self._installed() == self.before
 
     def change_over_to_the_key(self, gate):
-        """By the changelog's steps."""
+        """By the changelog's steps, and with the command that `legation status` gives."""
         world = self.world
+        command = self._trouble()["KeyNotApplied"].split("`")[1].replace(" |", " --interval=2s |")
         self._publish(world.legation("publish", f"--registry={world.registry}/current").stdout)
-        scenarios.apply_join(world)
+        run(
+            "bash",
+            "-o",
+            "pipefail",
+            "-c",
+            command.replace("--context CLUSTER", '--kubeconfig "$TARGET_KUBECONFIG"'),
+            env=world.env,
+        )
         eventually(lambda: world.serials() == [3], scenarios.PATIENCE)
         scenarios.reports_with(world, token := world.token())
         assert not self._trouble() and self._installed()[:3] == self.before[:3]
@@ -200,8 +207,8 @@ class Work:
         (self.folder / "go").touch()
         self.world.api.create("Secret", "changer", stringData=self.login)
         self.shop.decide("proposed")
-        for run in (self.running, self.booked):
-            assert (run.succeeds().count("PLAY RECAP"), (self.folder / run.name).read_text()) == (1, "ran\n")
+        for one in (self.running, self.booked):
+            assert (one.succeeds().count("PLAY RECAP"), (self.folder / one.name).read_text()) == (1, "ran\n")
         assert [self.shop.outcome(name) for name in ("approved", "proposed")] == [(*APPLIED, ["Applied"])] * 2
         assert self.shop.replicas == 4
         self.world.api.delete("AgentHost", "rack")

@@ -80,8 +80,10 @@ def test_taking_a_grant_away_takes_the_token_back(new_world, kind):
 
 
 def test_a_move_rotates_and_a_typo_does_not(hub, world):
-    def move(name):
-        world.api.patch("Target", "edge", {"spec": {"renderRegistryRef": name and {"name": name}}})
+    def move(name, namespace=None):
+        world.api.patch(
+            "Target", "edge", {"spec": {"renderRegistryRef": name and {"name": name, "namespace": namespace}}}
+        )
 
     world.with_agent()
     world.add_registry("second", repositoryPrefix="second")
@@ -89,6 +91,8 @@ def test_a_move_rotates_and_a_typo_does_not(hub, world):
     world.delivery("agent")
     move("typo")
     world.api.wait("Target", "edge", "RegistryNotFound")
+    move("deploy", "typo")
+    world.api.wait("Target", "edge", "NotGranted")
     hub.wait_until_idle()
     assert world.serials() == [1]
 

@@ -123,6 +123,10 @@ CASES = {
     "a date is text": Case(TEXT.replace("namespace: shop", "namespace: 2026-01-02"), {"namespace": "2026-01-02"}),
     "base 60 is text": Case(TEXT.replace("s3cret", "12:30"), SHOP | {"authorization": "Bearer 12:30"}),
     "a number is not": Case(TEXT.replace("namespace: shop", "namespace: 12"), "context.namespace is not valid"),
+    "nor one with an exponent": Case(
+        TEXT.replace("namespace: shop", "namespace: 1e3"), "context.namespace is not valid"
+    ),
+    "n is false": Case(TEXT.replace("    server:", "    insecure-skip-tls-verify: n\n    server:"), SHOP),
     "nulls, unknown fields and no kind": Case(
         config({"Server": "x"}, TOKEN | {"exec": None, "As": "x"}, namespace=None) | {"kind": None, "preferences": {}}
     ),

@@ -66,6 +66,13 @@ def test_a_namespace_in_which_flux_installs_no_agent_is_named():
     assert (key.secret[0], "a/agent into ops" in key.because) == ("own", True)
 
 
+def test_the_key_is_never_put_away_from_the_published_agent():
+    agent = release(targetNamespace="ops", componentVersionRef={"name": "legation-agent-v0-1-0"})
+    assert joining.new_key([agent, release("other")], flux_namespace="flux", asked=None).secret[0] == "ops"
+    with pytest.raises(Failure, match="no agent would find the key"):
+        joining.new_key([agent], flux_namespace="flux", asked="own")
+
+
 def test_a_registry_takes_a_plain_status():
     registry = Registry(metadata={"name": "r"}, spec=ECR, status=Status(observed_generation=3))
     assert registry.status.observed_generation == 3

@@ -164,6 +164,8 @@ class Delivery(Model):
     """The bootstrap chart's newest version."""
     releases: tuple[RenderedRelease, ...] = ()
     """What that version installs."""
+    credential_form: Literal["Encrypted", "Sealed", "Clear"] | None = None
+    """How that version's charts carry a credential."""
 
 
 class TargetStatus(Status):

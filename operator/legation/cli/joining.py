@@ -19,7 +19,7 @@ from legation.kube.client import ApiError, Client
 from legation.protocol import pull_login, sealing
 
 _ATTEMPTS = 5
-_USUAL_NAMESPACE = "legation-agent"
+_AGENT_CHART = _USUAL_NAMESPACE = "legation-agent"
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ async def annotated_releases(client: Client, target: Target) -> Sequence[Release
 
 def new_key(agents: Sequence[Release], *, flux_namespace: str, asked: str | None) -> NewKey:
     """A key for the namespace in which the agent will look for it."""
-    homes = {release.spec.target_namespace or flux_namespace: release for release in agents}
+    published = [release for release in agents if release.spec.component_version_ref.name.startswith(_AGENT_CHART)]
+    homes = {release.spec.target_namespace or flux_namespace: release for release in published or agents}
     listed = ", ".join(f"{'/'.join(release.key)} into {namespace}" for namespace, release in sorted(homes.items()))
     if not homes:
         because = "as asked" if asked else "since no annotated Release was found. Move it if the agent runs elsewhere"
@@ -102,6 +103,11 @@ def new_key(agents: Sequence[Release], *, flux_namespace: str, asked: str | None
         raise Failure(f"several annotated Releases are installed ({listed}); name the agent's with --agent-namespace")
     namespace = asked or (_USUAL_NAMESPACE if _USUAL_NAMESPACE in homes else next(iter(homes)))
     if (release := homes.get(namespace)) is None:
+        if published:
+            raise Failure(
+                f"--agent-namespace is {asked}, where no agent would find the key: Flux installs Release {listed}. "
+                "Leave the flag out, or change the Release's targetNamespace first"
+            )
         because = f"as asked. Only an agent that you install there finds it, since Flux installs Release {listed}"
         return NewKey(sealing.new_key(), (namespace, RECIPIENT_SECRET), because)
     name = (release.spec.values or {}).get("recipientSecret")

@@ -1,6 +1,7 @@
 """A Target's children: what each should be, and the slim form in which it is cached. No I/O."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -10,9 +11,10 @@ from typing import Self
 import orjson
 
 from legation.api import keys, kubeconfig, names, times
-from legation.api.base import Json, Key
+from legation.api.base import LABEL, Json, Key
 from legation.api.report import PullSecretState, TargetReport
 from legation.api.target import Target
+from legation.fleet.handoff import Joined
 from legation.kube import secrets
 from legation.kube.resources import key_of, shared
 
@@ -36,6 +38,7 @@ _NAMING = (keys.TARGET, keys.TARGET_UID)
 _NO_NOTES: Mapping[str, str] = MappingProxyType({})
 _CONTENT = ("automountServiceAccountToken", "rules", "subjects")
 _DEFAULT_HEARTBEAT = 60
+_BOOTSTRAP = re.compile(rf"({LABEL})/{re.escape(names.BOOTSTRAP)}")
 
 
 def fingerprint(content: bytes) -> str:
@@ -176,16 +179,17 @@ class Report(Child):
     releases: tuple[tuple[str, str, str | None], ...] = ()
     """For each Release of ours: its uniqueName, its revision, and None if it is ready or else what is wrong."""
     pull_secret: PullSecretState | None = None
-    key_fingerprints: tuple[str, ...] | None = None
+    joined: Joined = field(default_factory=Joined)
 
     @classmethod
     def read(cls, body: Json) -> Self:
         spec = TargetReport.model_validate(body).spec
+        homes = [match[1] for state in spec.releases or () if (match := _BOOTSTRAP.fullmatch(state.name))]
         return cls.parse(
             body,
             credential_id=spec.credential_id,
             pull_secret=shared(spec.pull_secret),
-            key_fingerprints=spec.delivery_key_fingerprints,
+            joined=Joined(spec.delivery_key_fingerprints, shared(homes[0]) if len(homes) == 1 else None),
             hub_digest=shared(spec.hub_digest or ""),
             # A report dated in the future must not keep a dead agent connected.
             heard_at=min(spec.last_report_time, times.now()) if spec.last_report_time else None,

@@ -17,7 +17,7 @@ from legation.credentials.lag import Lag
 from legation.credentials.settings import Hub
 from legation.credentials.tokens import Tokens
 from legation.errors import Blocked, Failure
-from legation.fleet.handoff import Credential, Deliveries, NoCredential
+from legation.fleet.handoff import Credential, Deliveries, Joined, NoCredential
 from legation.fleet.view import Fleet
 from legation.kube.queue import WorkQueue
 
@@ -93,9 +93,9 @@ class CredentialReconciler:
         newest = plan.newest_minted(self.identities.secrets_of(key))
         return newest.token_id if newest else None
 
-    def key_fingerprints_of(self, key: Key) -> tuple[str, ...] | None:
+    def joined(self, key: Key) -> Joined:
         report = self.identities.reports.get(key)
-        return report.key_fingerprints if report else None
+        return report.joined if report else Joined()
 
     def pull_secret_of(self, key: Key) -> PullSecretState | None:
         report = self.identities.reports.get(key)

@@ -42,7 +42,7 @@ class Record(Changeable):
     readers: Readers | None = None
     withdrawal: Withdrawal | None = None
     abandoned_at: datetime | None = None
-    """When the Target went or gave up its Registry."""
+    """When the Target went."""
 
     def readers_of(self, target: Target) -> Readers:
         """A record that names none is new, or is from the first release, which did not encrypt."""

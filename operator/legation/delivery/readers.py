@@ -1,19 +1,20 @@
 """Who can read a Target's token in its charts, and what follows when one of them no longer may. No I/O."""
 
-from collections.abc import Collection
 from typing import Literal
 
 from legation.api import conditions, names
-from legation.api.base import Condition, Model
+from legation.api.base import Changeable, Condition
 from legation.api.registry import RegistrySpec
 from legation.api.target import Target
-from legation.fleet.handoff import Withdrawal
+from legation.fleet.handoff import Joined, Withdrawal
 
 Form = Literal["Encrypted", "Sealed", "Clear"]
 
 
-class Readers(Model):
+class Readers(Changeable):
     form: Form = "Encrypted"
+    clear_for: str = ""
+    """The UID of the Target that asked for the clear form. A recreated one does not inherit it."""
     key: str = ""
     """The fingerprint of the delivery key, if the Target has one."""
     registry: str = ""
@@ -25,13 +26,15 @@ def address_of(registry: RegistrySpec) -> str:
     return "/".join(filter(None, (registry.hostname.lower(), registry.repository_prefix)))
 
 
-def form_for(target: Target, before: Readers, fingerprint: str, reported: Collection[str] | None) -> Form:
+def following(
+    before: Readers, target: Target, *, key: str, joined: Joined, registry: str, releases: tuple[str, ...]
+) -> Readers:
     """A cluster that gets its token in the clear goes on doing so until it has shown that it has the key."""
-    if target.spec.credential_recipient:
-        return "Sealed"
-    if target.spec.credential_delivery:
-        return target.spec.credential_delivery
-    return "Clear" if before.form == "Clear" and fingerprint not in (reported or ()) else "Encrypted"
+    uid, asked = target.metadata.uid, target.spec.credential_delivery
+    waits = before.form == "Clear" and before.clear_for in ("", uid) and key not in (joined.key_fingerprints or ())
+    form: Form = "Sealed" if target.spec.credential_recipient else asked or ("Clear" if waits else "Encrypted")
+    clear_for = "" if form != "Clear" else uid if asked else before.clear_for
+    return Readers(form=form, clear_for=clear_for, key=key, registry=registry, releases=releases)
 
 
 def withdrawal(before: Readers, after: Readers, token: str | None) -> Withdrawal | None:
@@ -51,8 +54,8 @@ def withdrawal(before: Readers, after: Readers, token: str | None) -> Withdrawal
     return Withdrawal(token=token, because=because, by_release=not set(before.releases) <= set(after.releases))
 
 
-def key_trouble(target: Target, readers: Readers, reported: Collection[str] | None) -> Condition | None:
-    """`reported` is None for an agent that does not look for keys, and while there is no report."""
+def key_trouble(target: Target, readers: Readers, joined: Joined) -> Condition | None:
+    reported = joined.key_fingerprints
     if not (readers.key and readers.releases) or readers.key in (reported or ()):
         return None
     if readers.form == "Clear":
@@ -62,7 +65,8 @@ def key_trouble(target: Target, readers: Readers, reported: Collection[str] | No
     else:
         return None
     namespace, name = target.key
-    remedy = f"Run `legation target join {name} --namespace {namespace} | kubectl --context CLUSTER apply -f -`."
+    where = "" if joined.flux_namespace in (None, "flux-system") else f" --flux-namespace {joined.flux_namespace}"
+    remedy = f"Run `legation target join {name} --namespace {namespace}{where} | kubectl --context CLUSTER apply -f -`."
     if reported is None:
         remedy += f" Only a current agent reports the Secret {names.DELIVERY_KEY}; `legation publish` upgrades it."
     return conditions.false(conditions.DELIVERY_KEY_APPLIED, "KeyNotApplied", f"{harm} {remedy}")

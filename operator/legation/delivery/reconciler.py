@@ -21,7 +21,7 @@ from legation.delivery.selection import Selection
 from legation.delivery.sweep import Sweeper
 from legation.errors import Blocked, Failure
 from legation.fleet.attestation import Attestation
-from legation.fleet.handoff import Credential, Credentials, NoCredential, Rendered, Withdrawal
+from legation.fleet.handoff import Credential, Credentials, Joined, NoCredential, Rendered, Withdrawal
 from legation.fleet.view import Fleet
 from legation.kube.queue import WorkQueue
 from legation.kube.resources import NAMESPACES
@@ -48,7 +48,7 @@ class _Basis:
     generation: int
     credential: str | NoCredential
     """A digest of what is delivered, since the same token may come with another address or CA."""
-    reported_keys: tuple[str, ...] | None
+    joined: Joined
 
 
 class DeliveryReconciler:
@@ -136,7 +136,7 @@ class DeliveryReconciler:
         if dropped and await self._is_going(target):
             return times.now() + _SWEEP_RETRY
         key = await self._key_for(target)
-        now_read_by = self._readers(target, registry_key, record, selection, key, basis.reported_keys)
+        now_read_by = self._readers(target, registry_key, record, selection, key, basis.joined)
         record = await self._with_readers(target, record, now_read_by)  # first, so that no registry holds it up
 
         registry = self._graph.registry_of(target, registry_key)
@@ -165,8 +165,9 @@ class DeliveryReconciler:
                 target, "Rendered", f"Pushed {published.delivery.repository}:{published.delivery.version}."
             )
         condition = _condition(selection, credential, published)
-        trouble = readers.key_trouble(target, now_read_by, basis.reported_keys)
-        self._conclude(target, basis, Rendered(condition, published.delivery, published.carriers, trouble))
+        trouble = readers.key_trouble(target, now_read_by, basis.joined)
+        delivery = published.delivery.model_copy(update={"credential_form": now_read_by.form})
+        self._conclude(target, basis, Rendered(condition, delivery, published.carriers, trouble))
 
         try:
             for path, version in published.superseded:
@@ -190,39 +191,48 @@ class DeliveryReconciler:
         record: Record,
         selection: Selection,
         key: DeliveryKey | Blocked | None,
-        reported_keys: tuple[str, ...] | None,
+        joined: Joined,
     ) -> Readers:
         """A Registry or a key that is merely missing changes nothing: a typo must not cut an agent off."""
-        before = record.readers_of(target)
+        before, releases = record.readers_of(target), selection.annotated
         fingerprint = key.fingerprint if isinstance(key, DeliveryKey) else before.key if key else ""
-        form = readers.form_for(target, before, fingerprint, reported_keys)
-        if not self._fleet.may_refer(target, Registry, registry_key):
-            return Readers(form=form, key=fingerprint)
-        registry = self._fleet.registries.get(registry_key)
-        address = readers.address_of(registry.spec) if registry else before.registry
-        return Readers(form=form, key=fingerprint, registry=address, releases=selection.annotated)
+        address = before.registry
+        if self._fleet.may_refer(target, Registry, registry_key):
+            if registry := self._fleet.registries.get(registry_key):
+                address = readers.address_of(registry.spec)
+        elif record.places and record.places[0].registry == registry_key:  # it had the grant
+            address, releases = "", ()
+        return readers.following(before, target, key=fingerprint, joined=joined, registry=address, releases=releases)
 
     async def _with_readers(self, target: Target, record: Record, after: Readers) -> Record:
-        """Written at once if the token must now be replaced."""
-        before, record = record.readers_of(target), record.but(readers=after)
-        if withdrawal := readers.withdrawal(before, after, self.credentials.newest_token_of(target.key)):
-            await self.ledger.write(record := record.but(withdrawal=withdrawal))
+        """Written at once if the token must now be replaced, or if the record is from the first release."""
+        before, shown, held = record.readers_of(target), target.status.delivery, target.status.agent_credential
+        if target.key not in self._outcomes and shown and shown.credential_form is None and before.form != "Sealed":
+            # The last leader was of the first release, which pushes in the clear whatever the record says.
+            before = (before if before.releases else after).but(form="Clear")
+        withdrawal = readers.withdrawal(before, after, self.credentials.newest_token_of(target.key))
+        if withdrawal and record.withdrawal and record.withdrawal.by_release and held and held.previous:
+            withdrawal = withdrawal.model_copy(update={"by_release": True})  # the last one is not answered yet
+        is_urgent = withdrawal or (record.places and record.readers is None)
+        record = record.but(readers=after, withdrawal=withdrawal or record.withdrawal)
+        if is_urgent:
+            await self.ledger.write(record)
             self.credentials.wake(target.key)
         return record
 
     async def _abandon(self, key: Key, target: Target | None) -> datetime | None:
+        """The record still says what is installed, since the cluster may come to follow this Target again."""
         if (record := self.ledger.of(key)) is None and not self._keys.exists_for(key):
             return None
-        record = record or Record(target=key)
-        if record.places and target is None and await self._fleet.client.get(self._fleet.targets.resource, key):
-            return times.now() + _SWEEP_RETRY  # our watch is behind, and will bring it
-        if target is None:
-            record = record.but(readers=Readers())
-        else:
-            record = await self._with_readers(target, record, Readers(form=record.readers_of(target).form))
-        now = times.now().replace(microsecond=0)
+        record, now = record or Record(target=key), times.now().replace(microsecond=0)
+        if target is not None:
+            record = await self._with_readers(target, record, record.readers_of(target).but(registry="", releases=()))
+            record = await self._sweeper.sweep(record.but(abandoned_at=None), None)
+            return now + _SWEEP_RETRY if record.places else None
+        if record.places and await self._fleet.client.get(self._fleet.targets.resource, key):
+            return now + _SWEEP_RETRY  # our watch is behind, and will bring it
         since = record.abandoned_at or now
-        record = await self._sweeper.sweep(record.but(abandoned_at=since, releases={}), None)
+        record = await self._sweeper.sweep(record.but(abandoned_at=since, readers=Readers()), None)
         if now >= since + _REMEMBER:
             await self._keys.remove(key)
             await self.ledger.forget(key)
@@ -241,7 +251,7 @@ class DeliveryReconciler:
     def _basis(self, target: Target, credential: Credential | NoCredential) -> _Basis:
         meta = target.metadata
         given = names.digest(credential.kubeconfig, length=32) if isinstance(credential, Credential) else credential
-        return _Basis(meta.uid, meta.generation, given, self.credentials.key_fingerprints_of(target.key))
+        return _Basis(meta.uid, meta.generation, given, self.credentials.joined(target.key))
 
     def _conclude(self, target: Target, basis: _Basis, outcome: Rendered) -> None:
         concluded = basis, outcome

@@ -33,6 +33,16 @@ class Withdrawal(Model):
 
 
 @dataclass(frozen=True)
+class Joined:
+    """What a Target's agent last reported of how its cluster is joined."""
+
+    key_fingerprints: tuple[str, ...] | None = None
+    """None for an agent that does not look for delivery keys."""
+    flux_namespace: str | None = None
+    """Where the bootstrap is, if the cluster has exactly one."""
+
+
+@dataclass(frozen=True)
 class Rendered:
     """The outcome of a delivery pass."""
 
@@ -54,8 +64,8 @@ class Credentials(Protocol):
     def newest_token_of(self, key: Key) -> str | None:
         """Its ID, whether or not it still works."""
 
-    def key_fingerprints_of(self, key: Key) -> tuple[str, ...] | None:
-        """The delivery keys that the Target's agent last reported."""
+    def joined(self, key: Key) -> Joined:
+        """Empty while there is no report."""
 
     def pull_secret_of(self, key: Key) -> PullSecretState | None:
         """What the Target's agent last reported of the login that its Registry delivers."""
