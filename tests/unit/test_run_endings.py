@@ -49,7 +49,7 @@ VM = SimpleNamespace(gone=False, created_at=at(-60))
         pytest.param(new_run(), agent(reported_at=60), 90, "HeartbeatLost", id="the agent is back without it"),
         pytest.param(new_run(), agent(reported_at=5), 90, "Silent", id="a report from the time of the claim"),
         pytest.param(new_run(), agent(reported_at=60, runs=[new_run().id]), 90, "Silent", id="the agent still has it"),
-        pytest.param(new_run(CANCEL), agent(), 10, "Cancelled", id="cancelled while in touch"),
+        pytest.param(new_run(CANCEL), agent(), 10, "Wait", id="cancelled, and it has not been told"),
         pytest.param(new_run(CANCEL), agent(), 30, "Silent", id="cancelled out of touch"),
         pytest.param(new_run(CANCEL), agent(), 720, "Cancelled", id="cancelled, and it must have stopped"),
         pytest.param(new_run(), agent(None), 10, "AgentLost", id="revoked while in touch"),
@@ -65,6 +65,12 @@ def test_a_run_ends_only_once_its_work_stops(run, holder, second, expected):
     lease = Lease(claim="c", enrolment="first", started_at=START, heard_at=START)
     verdict = liveness.decide(run, Booking(id=run.id, run=run.key), lease, holder, not_before=START, now=at(second))
     assert getattr(verdict, "reason", type(verdict).__name__) == expected
+
+
+def test_a_cancelled_run_ends_once_its_executor_has_been_told():
+    run, lease = new_run(CANCEL), Lease(claim="c", started_at=START, heard_at=START, told_to_stop=True)
+    verdict = liveness.decide(run, Booking(id=run.id, run=run.key), lease, None, not_before=START, now=at(1))
+    assert verdict.phase == "Cancelled"
 
 
 def test_a_new_leader_gives_executors_time_to_be_heard():

@@ -55,6 +55,8 @@ class Lease(Changeable):
     enrolment: str | None = None
     account: bool = False
     """The run's ServiceAccount may still be on its cluster."""
+    told_to_stop: bool = False
+    """Its executor has been answered that the run is cancelled."""
 
 
 class Output(Changeable):

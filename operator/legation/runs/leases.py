@@ -99,9 +99,9 @@ class Leases:
         if booking is None or booking.ending:
             raise NotYours(_ENDED)
         if (run := self._run_of(booking)) is None:
-            # It was cancelled. An executor that had been silent stops on this answer, so the run may now end.
+            # It was cancelled. The executor stops on this answer, so the run may now end.
             await self._held(booking, Claim.model_validate_json(body))
-            await self._bookings.change(run_id, lambda found: _heard(found, now))
+            await self._bookings.change(run_id, _told_to_stop)
             raise NotYours(_ENDED)
         match action:
             case "claim":
@@ -244,6 +244,10 @@ class Leases:
 def _heard(booking: Booking, now: datetime) -> Booking:
     lease = booking.lease
     return booking.but(lease=lease.but(heard_at=now)) if lease and now > lease.heard_at + _HEARD_SPACING else booking
+
+
+def _told_to_stop(booking: Booking) -> Booking:
+    return booking.but(lease=booking.lease.but(told_to_stop=True)) if booking.lease else booking
 
 
 def _finished(booking: Booking, finish: Finish, now: datetime) -> Booking:

@@ -55,15 +55,18 @@ def decide(
     timed_out = lease.started_at + times.parse_duration(run.spec.timeout)
     overdue, stale = max(timed_out + _REPORTING, not_before), max(lease.heard_at + STALE_AFTER, not_before)
     stopped_by = max(min(lease.heard_at + _MUST_HAVE_STOPPED, timed_out + _LATE_START), not_before)
-    has_stopped = now >= stopped_by or (agent is not None and _has_let_go(run, lease, agent))
+    has_stopped = lease.told_to_stop or now >= stopped_by or (agent is not None and _has_let_go(run, lease, agent))
     cause = _cause(run, booking, lease, agent)
     if cause is None and now >= stale and has_stopped:
         message = f"Its executor was last heard at {times.stamp(lease.heard_at)}, and has stopped. It is not run again"
         return End("Failed", reason="HeartbeatLost", message=message)
     if cause is None and now >= overdue:
         cause = End("Failed", reason="TimedOut", message=f"It ran for longer than {run.spec.timeout}")
-    if cause is not None and (has_stopped or now < lease.heard_at + _IN_TOUCH):
+    if cause is not None and has_stopped:
         return cause
+    if cause is not None and now < (in_touch := lease.heard_at + _IN_TOUCH):
+        # A cancellation reaches the executor by itself. For the other causes, only the run's end refuses its heartbeat.
+        return Wait(in_touch) if cause.phase == "Cancelled" else cause
     if cause is None and now < stale:
         return Wait(min(overdue, stale))
     silence = (
