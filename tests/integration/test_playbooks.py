@@ -139,6 +139,24 @@ async def test_nothing_runs_if_the_inventorys_variables_cannot_be_told(inventory
     assert (result.reason, words in result.message, "hello" in output) == ("InventoryInvalid", True, False), output
 
 
+@pytest.mark.parametrize(("group", "reason"), [("canary", "InventoryInvalid"), ("web", "Succeeded")])
+async def test_only_a_group_of_the_inventory_places_a_host_that_it_may_know_by_name(group, reason):
+    files = play(HELLO) | {"ansible.cfg": CONFIG, "inventory": "[web]\nweb1.test\n"}
+    result, output = await carry_out(job(inventory={"hosts": ["127.0.0.2"], "groups": {group: ["127.0.0.2"]}}), files)
+    assert result.reason == reason, output
+
+
+async def test_a_project_in_a_folder_of_its_repository_has_its_inventory():
+    files = {
+        "ops/ansible.cfg": CONFIG,
+        "ops/inventory": "[web]\n127.0.0.1\n[web:vars]\ntier=prod\n",
+        "ops/plays/site.yml": play({"debug": {"msg": "tier {{ tier }}"}}, hosts="web")["site.yml"],
+    }
+    task = job().model_copy(update={"play": work.Play(path="ops/plays/site.yml")})
+    result, output = await carry_out(task, files)
+    assert (result.reason, "tier prod" in output) == ("Succeeded", True), output
+
+
 async def test_a_play_against_a_cluster_has_the_inventorys_variables_too():
     task = work.Job(
         id="0" * 24, type=work.KUBERNETES, timeout=60, endpoint="https://127.0.0.1:1", play=work.Play(path="site.yml")

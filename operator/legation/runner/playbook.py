@@ -14,7 +14,7 @@ import yaml
 
 from legation.runner import content, inventory
 from legation.runner.plan import Playbook, Report, Stop
-from legation.runner.project_inventory import COLLECTIONS, ProjectInventory
+from legation.runner.project_inventory import COLLECTIONS, ProjectInventory, find_config
 
 _UNKNOWN_KEY = (
     "its host key is unknown or has changed; put the right one in the Secret's known_hosts, or set hostKeyChecking: "
@@ -35,9 +35,12 @@ def run(playbook: Playbook, folder: Path) -> Report:
     path = project / playbook["path"]
     if not (path.is_file() and path.resolve().is_relative_to(project.resolve())):
         raise Stop(f"There is no playbook {playbook['path']} among the run's files.", "PlaybookFailed")
-    own, named = inventory.build(machines, folder), ProjectInventory.find(project, folder)
+    own, settings = inventory.build(machines, folder), find_config(project, path)
+    named = ProjectInventory.named_by(settings, project, folder) if settings else None
     flags = [*_variables(playbook, folder), *(["--check"] if playbook["check"] else [])]
     environment = _environment(folder, project, checking=not machines or machines["host_key_checking"])
+    if settings:
+        environment["ANSIBLE_CONFIG"] = str(settings)
     if named:
         sources = named.prepare(own, path)
         flags.append(f"--limit=@{named.limit}")

@@ -11,6 +11,12 @@ COLLECTIONS = Path(__file__).with_name("collections")
 _REMEDY = "Correct it, or take `inventory` out of ansible.cfg to run without it."
 
 
+def find_config(project: Path, playbook: Path) -> Path | None:
+    """The tree's own ansible.cfg, or for a project that is a folder of its repository, the nearest to the playbook."""
+    folders = [folder for folder in playbook.parents if folder.is_relative_to(project)]
+    return next(filter(Path.is_file, (folder / "ansible.cfg" for folder in (project, *folders))), None)
+
+
 @dataclass(frozen=True)
 class ProjectInventory:
     folder: Path
@@ -19,9 +25,7 @@ class ProjectInventory:
     vars_plugins: list[str]
 
     @classmethod
-    def find(cls, project: Path, folder: Path) -> Self | None:
-        if not (file := project / "ansible.cfg").is_file():
-            return None
+    def named_by(cls, file: Path, project: Path, folder: Path) -> Self | None:
         from ansible.config.manager import ConfigManager
         from ansible.errors import AnsibleError
 
@@ -32,7 +36,7 @@ class ProjectInventory:
         except AnsibleError as error:
             raise Stop(f"Ansible cannot read ansible.cfg: {error}", "PlaybookFailed") from None
         # An empty value comes back as the folder of ansible.cfg.
-        sources = [str(source) for source in sources or () if Path(source).resolve() != project.resolve()]
+        sources = [str(source) for source in sources or () if Path(source).resolve() != file.parent.resolve()]
         if origin == "default" or not sources:
             return None
         for source in map(Path, sources):

@@ -39,6 +39,7 @@ _SSH_ARGUMENTS = (
     "ansible_scp_extra_args",
     "ansible_sftp_extra_args",
 )
+_IMPLICIT_GROUPS = {"all", "ungrouped"}
 _ELSEWHERE = {"ansible_connection": "legation.runner.refused"}
 
 
@@ -108,15 +109,16 @@ class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
         matches = _match(run["hosts"], str(shared.get("ansible_port", "")), listed)
         chosen = {entry.name for entries in matches.values() for entry in entries}
         unresolved = [entry for entry in listed if entry.name not in chosen and _is_known_only_by_name(entry)]
+        populated = {name for name, group in self.inventory.groups.items() if group.get_hosts()} - _IMPLICIT_GROUPS
         replaced: set[str] = set()
         for host, own in run["hosts"].items():
             memberships = [name for name, group in groups.items() if host in group["hosts"]]
             if not matches[host] and "ansible_host" in own:  # Kubernetes work has only localhost, and no address
-                if unresolved and not memberships:
+                if unresolved and not populated.intersection(memberships):
                     raise Unclear(
                         f"The project's inventory does not list {host}, which may be one of the hosts that it knows "
                         f"only by name, such as {unresolved[0].name}. Give that host its address in ansible_host, name "
-                        "it in the run as the inventory does, or put it in one of the run's groups."
+                        "it in the run as the inventory does, or have the run put it in one of the inventory's groups."
                     )
                 self.display.warning(f"The project's inventory does not list {host}.")
             for name in [entry.name for entry in matches[host]] or [host]:
