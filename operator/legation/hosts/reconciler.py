@@ -140,7 +140,12 @@ class HostReconciler:
         if blueprint is None:
             await self._set_finalizer(host, False)
             return None
-        launch = await self._blueprints.prepare(host, blueprint, seen.now)
+        try:
+            launch = await self._blueprints.prepare(host, blueprint, seen.now)
+        except Blocked:
+            if record.machine is not None:  # no VM takes the NAT over after all, and it costs money
+                await self._machines.advance(record, record.machine, seen.beat, seen.now)
+            raise
         await self._set_finalizer(host, True)
         async with self._installation.steady:
             if launch.ca_bundle != self._installation.ca_bundle:
