@@ -139,8 +139,10 @@ worker:
   # -- How its pods reach the gateway. Defaults to the gateway's Service.
   gatewayURL: ""
   egress:
-    # -- The NetworkPolicy peers that it may reach, besides DNS and the gateway. worker.namespaces needs at least one. The clouds' metadata is left out of 0.0.0.0/0 and ::/0.
+    # -- The NetworkPolicy peers that it may reach, besides DNS and the gateway. worker.namespaces needs at least one.
     to: []
+    # -- Allow 0.0.0.0/0 and ::/0 among them. The clouds' metadata is left out of those.
+    anywhere: false
     # -- The peers that answer its DNS queries. Add a node-local cache's address if you run one.
     dns:
       - namespaceSelector:

@@ -44,3 +44,10 @@ def test_the_worker_is_refused_until_its_egress_says_where(hub):
         render()
     policy = render("--set=worker.egress.to[0].ipBlock.cidr=10.20.0.0/16")
     assert "10.20.0.0/16" in policy and "0.0.0.0/0" not in policy
+
+    everywhere = (
+        "--set=worker.egress.to[0].ipBlock.cidr=0.0.0.0/0"  # as --reuse-values brings it from the first release
+    )
+    with pytest.raises(Failure, match=r"worker\.egress\.anywhere=true"):
+        render(everywhere)
+    assert '"except":["169.254.0.0/16"' in render(everywhere, "--set=worker.egress.anywhere=true")

@@ -1,6 +1,5 @@
 """Real playbooks, through the real agent of a `local` host and through the hub's worker."""
 
-import json
 import subprocess
 
 from legation.sandbox.pod import LEGATION
@@ -63,9 +62,7 @@ def test_with_no_route_the_worker_takes_it_in_a_confined_job_and_the_cli_exits_w
     assert pod["spec"]["automountServiceAccountToken"] is False
     worker.call("POST", worker.path("Pod"), {"metadata": {"name": "a"}, "spec": pod["spec"]}, dryRun="All")
     policy = worker.call("GET", f"/apis/networking.k8s.io/v1/namespaces/{WORKER}/networkpolicies/worker")["spec"]
-    assert policy["podSelector"] == {} and "169.254.0.0/16" in json.dumps(
-        policy["egress"][-1]["to"][0]["ipBlock"]["except"]
-    )
+    assert (policy["podSelector"], policy["egress"][-1]["to"][0]["ipBlock"]["cidr"]) == ({}, "127.0.0.0/8")
     (tmp_path / "go").touch()
     assert "PLAY RECAP" in run.succeeds() and run.status["executor"] == "hub-worker"
     eventually(lambda: not worker.exists("Job", name) and not worker.exists("Secret", name))

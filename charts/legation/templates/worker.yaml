@@ -1,6 +1,9 @@
 {{- $worker := .Values.worker }}
 {{- if and $worker.namespaces (not $worker.egress.to) }}
-{{- fail "worker.namespaces lets tenants run code on the hub, so worker.egress.to must say what that code may reach, as in --set 'worker.egress.to[0].ipBlock.cidr=10.20.0.0/16'. The earlier default was 0.0.0.0/0, which is every address" }}
+{{- fail "worker.namespaces lets tenants run code on the hub, so worker.egress.to must say what that code may reach, as in --set 'worker.egress.to[0].ipBlock.cidr=10.20.0.0/16'" }}
+{{- end }}
+{{- if and $worker.namespaces (contains "/0\"" (toJson $worker.egress.to)) (not $worker.egress.anywhere) }}
+{{- fail "worker.egress.to lets tenants' code reach every address, as an earlier default did that --reuse-values keeps. Narrow it, as in --set 'worker.egress.to[0].ipBlock.cidr=10.20.0.0/16', or accept that with worker.egress.anywhere=true" }}
 {{- end }}
 {{- if and $worker.namespaces .Values.gateway.url }}
 {{- $namespace := include "legation.workerNamespace" . }}

@@ -36,7 +36,7 @@ def check_time(run: AgentRun, now: datetime) -> None:
             "RunAtRequired",
             f"This run has {mark}, so {_SYNCED_BY[mark]} applies it, and would run it again on a rebuilt hub. Set "
             f"spec.runAt{' in place of spec.windowRef' if run.window_key else ''} to a time after it will be applied, "
-            "or take the run out of Git and create it with kubectl",
+            "or take the run out of Git and create it with kubectl, without that mark",
         )
     if run_at + _SKEW < (run.metadata.creation_timestamp or now):
         raise Blocked(

@@ -83,7 +83,7 @@ class Sandbox:
         values += [
             "changes.enabled=true",
             "worker.namespaces={*}",
-            "worker.egress.to[0].ipBlock.cidr=0.0.0.0/0",  # nothing enforces a NetworkPolicy here
+            "worker.egress.to[0].ipBlock.cidr=127.0.0.0/8",  # nothing enforces a NetworkPolicy here
             f"worker.gatewayURL=https://127.0.0.1:{self.ports['gateway']}",
         ]
         if self.has_spire:
