@@ -12,7 +12,7 @@ from legation.api import keys, kubeconfig, names, times
 from legation.api.base import Json
 from legation.api.target import Target
 from legation.credentials import children
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.sandbox.hub import NAMESPACE, RELEASE, Sandbox
 

@@ -14,7 +14,7 @@ from legation.api.registry import RegistrySpec
 from legation.api.release import Artifact, Release
 from legation.delivery import render
 from legation.delivery.encryption import DeliveryKey
-from legation.fleet.handoff import Credential
+from legation.hub.results import Credential
 from legation.oci.access import Access
 from legation.oci.client import RegistryClient
 from legation.sandbox.hub import Sandbox

@@ -12,7 +12,7 @@ import uvloop
 
 from hack.bench.rig import Figure, fresh_sandbox
 from legation.api.target import Target
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube.client import Client
 from legation.sandbox.hub import Sandbox
 from legation.sandbox.pod import LEGATION

@@ -12,7 +12,7 @@ from legation.api.base import Json
 from legation.api.report import TargetReport
 from legation.api.target import Target
 from legation.credentials import children
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.kube.client import Client
 from legation.sandbox.hub import Sandbox

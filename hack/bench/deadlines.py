@@ -9,13 +9,13 @@ import uvloop
 
 from hack.bench import bare
 from hack.bench.rig import Figure, Hub, fresh_sandbox, until
-from legation.agent.gateway import Rejected
+from legation.agent.gateway import RejectedError
 from legation.api import keys, times
 from legation.api.base import Object
 from legation.api.host import AgentHost
 from legation.api.target import Target
 from legation.api.window import ChangeWindow
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube.client import Client
 from legation.protocol.messages import Poll, Report
 from legation.sandbox.hub import Sandbox
@@ -54,7 +54,7 @@ class _Hub(Hub):
             began = await self._revoke(AgentHost, name)
             try:
                 await held
-            except Rejected:
+            except RejectedError:
                 return time.monotonic() - began
         raise SystemExit("a revoked agent was answered")
 

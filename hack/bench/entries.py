@@ -13,7 +13,7 @@ from legation.api import keys
 from legation.api.login import Login
 from legation.api.report import TargetReport
 from legation.api.target import Target
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube.client import Client
 from legation.sandbox import spire
 from legation.sandbox.hub import Sandbox

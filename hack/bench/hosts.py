@@ -19,11 +19,11 @@ from legation.api import times
 from legation.api.host import AgentHost
 from legation.api.hostclass import AgentHostClass
 from legation.api.window import ChangeWindow
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.hosts.clouds.provider import OWNER
 from legation.kube import resources
 from legation.kube.client import Client
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 from legation.sandbox.hub import NAMESPACE, Sandbox
 from tests.rig import clouds
 
@@ -34,7 +34,7 @@ PER_SECOND = 10
 
 async def _open_window(sandbox: Sandbox, fakes: dict[str, Any]) -> Figure:
     async with await Client.from_file(sandbox.hub.kubeconfig) as client:
-        hub, hosts = Hub(client), Store(client, resource_of(AgentHost), AgentHost.model_validate)
+        hub, hosts = Hub(client), Informer(client, resource_of(AgentHost), AgentHost.model_validate)
         launches: dict[str, set[str]] = {}
         failed: dict[str, str] = {}
 

@@ -20,7 +20,7 @@ from legation.api import keys, times
 from legation.api.base import Json, Object
 from legation.api.host import AgentHost
 from legation.api.target import Target
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube import resources, secrets
 from legation.kube.client import Client
 from legation.protocol import codes

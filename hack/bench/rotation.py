@@ -33,11 +33,11 @@ from legation.api.registry import Registry
 from legation.api.release import ComponentVersion, Release
 from legation.api.report import TargetReport
 from legation.api.target import Target
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.kube.client import Client
 from legation.kube.secrets import decode
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 from legation.oci.chart import MANIFEST_TYPE, Chart, digest_of, pack
 from legation.sandbox.hub import Sandbox
 
@@ -65,7 +65,7 @@ class _Fleet:
     def __init__(self, sandbox: Sandbox, hub: Hub, api: bare.Api) -> None:
         self.sandbox, self.hub, self.api = sandbox, hub, api
         self.names = [f"t{number}" for number in range(TARGETS)]
-        self.store = Store(hub.client, resource_of(Target), Target.model_validate, hub.namespace)
+        self.store = Informer(hub.client, resource_of(Target), Target.model_validate, hub.namespace)
         self._arrived: asyncio.Queue[Target] = asyncio.Queue()
         self.minted: defaultdict[int, set[Key]] = defaultdict(set)
         """By a Secret's number: who has had it."""

@@ -17,11 +17,11 @@ from legation.agent.gateway import GatewayClient
 from legation.api.host import AgentHost
 from legation.api.route import AgentRoute
 from legation.api.run import AgentRun
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.kube.client import Client
 from legation.protocol import work
-from legation.protocol.messages import LONGEST_WAIT, Orders, Poll, Report
+from legation.protocol.messages import LONGEST_WAIT, Commands, Poll, Report
 from legation.protocol.signing import PrivateKeys
 from legation.sandbox import programs
 from legation.sandbox.hub import Sandbox
@@ -45,7 +45,7 @@ async def _leasing(hub: Hub) -> Figure:
             await asyncio.sleep(0.3)
             began, claim = time.monotonic(), random.token_hex(16)
             await hub.create(AgentRun, f"r{number}", _spec("idle"))
-            (offer,) = Orders.model_validate_json(await held).offers
+            (offer,) = Commands.model_validate_json(await held).offers
             await gateway.call_run(offer, "claim", work.Claim(claim=claim), keys)
             ours.append(time.monotonic() - began)
             result = work.Result(succeeded=True, reason="Succeeded")

@@ -13,7 +13,7 @@ from legation.api import keys, kubeconfig, times
 from legation.api.base import Json
 from legation.api.report import TargetReport
 from legation.api.target import Target
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube import resources, secrets
 from legation.kube.client import Client
 from legation.kube.resources import key_of

@@ -12,31 +12,31 @@ from prometheus_client import REGISTRY
 
 from legation import __version__
 from legation.admission.certificate import Certificate
-from legation.admission.changes import ChangeRules
-from legation.admission.clusters import ClusterRules
-from legation.admission.hosts import HostRules
-from legation.admission.runs import RunRules
+from legation.changes.admission import ChangeRules
+from legation.delivery.admission import DeliveryRules
+from legation.hosts.admission import HostRules
+from legation.runs.admission import RunRules
 from legation.admission.webhook import Webhook
 from legation.api import times
-from legation.changes.dossiers import ChangeSettings, Dossiers
-from legation.changes.errands import Errands
+from legation.changes.records import ChangeSettings, ChangeRecords
+from legation.changes.dispatcher import ChangeDispatcher
 from legation.changes.logins import Logins
 from legation.changes.readiness import Readiness
 from legation.changes.reconciler import ChangeReconciler
-from legation.credentials.metrics import Holdings
+from legation.credentials.metrics import TokenMetrics
 from legation.credentials.reconciler import CredentialReconciler
-from legation.credentials.settings import Hub
-from legation.delivery import triggers
+from legation.credentials.settings import HubAccess
+from legation.delivery import watches
 from legation.delivery.bindings import BindingReconcilers
 from legation.delivery.graph import Graph
 from legation.delivery.reconciler import DeliveryReconciler
-from legation.fleet.heartbeats import Heartbeats
-from legation.fleet.records import Records
-from legation.fleet.view import Fleet
-from legation.gateway.people import People
-from legation.gateway.routes import Routes
+from legation.hub.heartbeats import Heartbeats
+from legation.hub.host_records import HostRecords
+from legation.hub.context import Hub
+from legation.spire.admin_routes import AdminRoutes
+from legation.gateway.routes import AgentRoutes
 from legation.gateway.server import Gateway
-from legation.hosts.blueprints import HostSettings
+from legation.hosts.launch_templates import HostSettings
 from legation.hosts.clouds.provider import Provider
 from legation.hosts.clouds.registries import RegistryLogins
 from legation.hosts.clouds.registry_provider import RegistryIdentity
@@ -46,12 +46,12 @@ from legation.kube.client import Client
 from legation.kube.lease import Election, Handover
 from legation.runs.feature import Runs
 from legation.runs.placement import RunSettings
-from legation.spire.desk import SpireDesk
-from legation.spire.domain import Domain
+from legation.spire.admin import SpireAdmin
+from legation.spire.domain import TrustDomain
 from legation.spire.feature import Spire
 from legation.spire.settings import SpireSettings
-from legation.trust.identity import GatewaySettings, Identity
-from legation.trust.installation import Trusted
+from legation.trust.installation_secret import GatewaySettings, InstallationSecret
+from legation.trust.agent_settings import AgentSettings
 from legation.trust.reconciler import TrustReconciler
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class Settings:
     namespace: str
     pod: str
     service_account_dir: Path
-    hub: Hub | None
+    hub: HubAccess | None
     hold: bool
     listen: str
     health_port: int
@@ -89,22 +89,22 @@ class Settings:
 class Operator:
     def __init__(self, settings: Settings, client: Client) -> None:
         self._settings = settings
-        self._fleet = fleet = Fleet(client, settings.namespace)
+        self._fleet = fleet = Hub(client, settings.namespace)
         self._election = Election(client, (settings.namespace, settings.name), settings.pod)
         self._credentials = CredentialReconciler(fleet, settings.hub, hold=settings.hold)
         graph = Graph(fleet)
-        self._domain = domain = Domain(fleet, settings.spire)
+        self._domain = domain = TrustDomain(fleet, settings.spire)
         self._delivery = DeliveryReconciler(fleet, graph, domain)
         cloud_logins = RegistryLogins(client, settings.namespace, settings.registry_identities)
         self._delivery.registries.cloud_logins = cloud_logins
         domain.listen(self._delivery.spire_changed)
         self._credentials.deliveries, self._delivery.credentials = self._delivery, self._credentials
         bindings = BindingReconcilers(fleet, graph)
-        triggers.connect(fleet, graph, self._delivery, bindings)
+        watches.connect(fleet, graph, self._delivery, bindings)
         self._plain_queues = [self._delivery.registries.queue, bindings.profiles, bindings.bindings, bindings.releases]
-        self._identity = Identity(fleet, settings.name, settings.gateway, hold=settings.hold)
-        self._trusted = trust = Trusted(fleet, self._identity, attested_only=domain.required, hold=settings.hold)
-        records, heartbeats = Records(fleet), Heartbeats(fleet)
+        self._identity = InstallationSecret(fleet, settings.name, settings.gateway, hold=settings.hold)
+        self._trusted = trust = AgentSettings(fleet, self._identity, attested_only=domain.required, hold=settings.hold)
+        records, heartbeats = HostRecords(fleet), Heartbeats(fleet)
         self._runs = runs = Runs(
             fleet, records, heartbeats, trust, domain, settings.runs, release=settings.name, hold=settings.hold
         )
@@ -126,15 +126,15 @@ class Operator:
             hold=settings.hold,
         )
         runs.placement.presence = self._hosts
-        dossiers, logins = Dossiers(fleet), Logins(fleet, settings.changes)
-        errands = Errands(fleet, dossiers, logins, domain, hold=settings.hold)
+        dossiers, logins = ChangeRecords(fleet), Logins(fleet, settings.changes)
+        errands = ChangeDispatcher(fleet, dossiers, logins, domain, hold=settings.hold)
         self._changes = ChangeReconciler(fleet, dossiers, logins, settings.changes)
         self._plain_queues.append(self._changes.queue)
         self._plain_queues.append(Readiness(fleet, dossiers, logins).queue)
         self._spire = Spire(fleet, records, domain, trust)
         routes, people = (
-            Routes(fleet, records, heartbeats, trust, domain, dispatch, errands),
-            People(fleet, settings.name, SpireDesk(domain)),
+            AgentRoutes(fleet, records, heartbeats, trust, domain, dispatch, errands),
+            AdminRoutes(fleet, settings.name, SpireAdmin(domain)),
         )
         self._gateway = Gateway(routes, people, self._identity.tls, (settings.listen, settings.gateway_port))
         host_rules = HostRules(fleet, trust, offers_local=local is not None, spire=domain.enabled)
@@ -148,7 +148,7 @@ class Operator:
         ca_file = str(settings.service_account_dir / "ca.crt")
         self._webhook = Webhook(
             fleet,
-            ClusterRules(fleet, cloud_logins),
+            DeliveryRules(fleet, cloud_logins),
             host_rules,
             RunRules(dispatch),
             ChangeRules(fleet, enabled=settings.changes.enabled, hold=settings.hold),
@@ -156,7 +156,7 @@ class Operator:
             (settings.listen, settings.webhook_port),
             ca_file,
         )
-        REGISTRY.register(Holdings(fleet.targets))
+        REGISTRY.register(TokenMetrics(fleet.targets))
 
     async def run(self) -> None:
         try:

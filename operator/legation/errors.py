@@ -19,7 +19,7 @@ class Blocked(Failure):
         return Blocked, (self.reason, str(self))
 
 
-class NotYours(Failure):
+class NotAssignedError(Failure):
     """The run or change has ended, is gone, or is not this executor's to carry out now."""
 
 

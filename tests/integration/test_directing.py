@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from legation import frontend
+from legation.client import actions
 from legation.console import page
 from legation.console.view import View
 from legation.errors import Failure
@@ -116,7 +116,7 @@ def test_a_revocation_is_reported_only_once_the_operator_has_done_it(hub, world,
         assert (
             unheard.returncode == 1 and "Not revoked yet" in unheard.stderr and world.answer_to(tokens["edge"]) == 200
         )
-        monkeypatch.setattr(frontend, "REVOCATION_SECONDS", 0)
+        monkeypatch.setattr(actions, "REVOCATION_SECONDS", 0)
         with pytest.raises(Failure, match=r"has not confirmed it.* kubectl --kubeconfig=\S+ -n \S+ delete"):
             asyncio.run(press("edge"))
         run("bash", "-c", re.search("run: (.*)", unheard.stderr)[1], env=world.env)

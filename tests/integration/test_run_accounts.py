@@ -10,7 +10,7 @@ import time
 import pytest
 
 from legation.agent.execution import execute
-from legation.agent.gateway import GatewayClient, Gone
+from legation.agent.gateway import GatewayClient, GoneError
 from legation.kube.remote import Remote
 from legation.protocol import run_account, work
 from legation.protocol.settings import SETTINGS_FILE, WORKER_KEYS_FILE, Settings
@@ -79,7 +79,7 @@ async def test_an_executor_that_would_pass_the_clouds_token_on_is_given_none(hub
     settings = Settings.model_validate_json(files[SETTINGS_FILE])
     keys = PrivateKeys.model_validate_json(files[WORKER_KEYS_FILE])
     async with GatewayClient(settings) as gateway:
-        with pytest.raises(Gone):
+        with pytest.raises(GoneError):
             await gateway.call_run(run.id, "claim", work.Claim(claim="0" * 32), keys)
     assert run.ended() == ("Failed", "Unsupported") and "this version's image" in run.reason("Unsupported")
 

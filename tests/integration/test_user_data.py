@@ -16,7 +16,7 @@ from legation.api import times
 from legation.api.hostclass import Account
 from legation.api.signer import Signer
 from legation.errors import Blocked
-from legation.fleet.attestation import Contact
+from legation.hub.attestation import Contact
 from legation.hosts import nodes, userdata
 from legation.protocol.policy import Policy, UpgradesPolicy
 from legation.protocol.settings import Settings, Trust

@@ -8,10 +8,10 @@ import threading
 from unittest.mock import Mock
 
 from legation.api import times
-from legation.fleet.heartbeats import Heartbeats
-from legation.fleet.records import Agent, Record
-from legation.gateway.people import People
-from legation.gateway.routes import Routes
+from legation.hub.heartbeats import Heartbeats
+from legation.hub.host_records import Agent, HostRecord
+from legation.spire.admin_routes import AdminRoutes
+from legation.gateway.routes import AgentRoutes
 from legation.gateway.server import Gateway
 from legation.kube.resources import key_of
 from legation.protocol import signing
@@ -70,8 +70,8 @@ class SmallHub:
         dispatch = Mock(offers=lambda *_: (), held_by=lambda _: 0, executor_of=self.executors.get)
         dispatch.answer = lambda run, action, executor, body: self.call_api(executor.id, {})
         errands = Mock(offers=lambda *_: ())
-        routes = Routes(fleet, records, heartbeats, installation, Mock(required=False), dispatch, errands)
-        self._gateway = Gateway(routes, People(fleet, "solar", None), None, ("127.0.0.1", self.port))
+        routes = AgentRoutes(fleet, records, heartbeats, installation, Mock(required=False), dispatch, errands)
+        self._gateway = Gateway(routes, AdminRoutes(fleet, "solar", None), None, ("127.0.0.1", self.port))
 
     async def call_api(self, caller, answer=None):
         self.calls.append(caller)
@@ -82,7 +82,7 @@ class SmallHub:
     def enrol(self, keys=None, **more):
         keys = keys or signing.PrivateKeys.generate()
         agent = Agent(enrolment="e", keys=keys.public)
-        record = Record(host=("n", f"host-{len(self._records)}"), host_uid="u", agent=agent).but(**more)
+        record = HostRecord(host=("n", f"host-{len(self._records)}"), host_uid="u", agent=agent).but(**more)
         self._records[record.agent_id] = record
         return Caller(self, record, keys)
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from legation.hosts.census import is_helms, summary, write_at
+from legation.hosts.uninstall_guard import is_helms, summary, write_at
 
 
 def at(second):

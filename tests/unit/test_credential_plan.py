@@ -6,7 +6,7 @@ from legation.api import times
 from legation.api.kubeconfig import Claims
 from legation.credentials import children, plan, status
 from legation.credentials.plan import Keep, Mint
-from legation.credentials.quarantine import Quarantine
+from legation.credentials.token_cache import TokenCacheDelay
 from legation.kube.lease import Handover
 
 
@@ -23,15 +23,15 @@ def secret(serial, issued=0, answers=None):
     marks = {children.TOKEN_ID: f"id{serial}", children.EXPIRES_AT: times.stamp(at(issued + 60))}
     marks |= {children.ROTATION: plan.request_mark(answers)} if answers is not None else {}
     claims = Claims(f"id{serial}", at(issued), at(issued + 60), "", "", "", "")
-    return children.Held.parse(body(annotations=marks), serial=serial, claims=claims)
+    return children.TokenSecret.parse(body(annotations=marks), serial=serial, claims=claims)
 
 
 def blank(serial):
-    return children.Held.parse(body(), serial=serial)
+    return children.TokenSecret.parse(body(), serial=serial)
 
 
 def report(token=None, *releases, **more):
-    return children.Report.parse(body(), credential_id=token, releases=releases, **more)
+    return children.ReportSummary.parse(body(), credential_id=token, releases=releases, **more)
 
 
 @pytest.mark.parametrize(
@@ -75,8 +75,8 @@ def test_an_older_token_never_stands_in_for_a_dead_one():
         pytest.param(report("id2", ("a", "2", None)), {"a": "2", "b": "2"}, False, id="one of two carriers"),
     ],
 )
-def test_proof(seen, carriers, proven):
-    assert (plan.awaited(secret(2), seen, carriers) is None) == proven
+def test_proof(seen, token_revisions, proven):
+    assert (plan.awaited(secret(2), seen, token_revisions) is None) == proven
 
 
 @pytest.mark.parametrize(("proven", "minute", "gone"), [(False, 59, []), (False, 60, [1]), (True, 50, [1, 2])])
@@ -91,7 +91,7 @@ def test_three_missed_heartbeats_disconnect(minute, reason):
 
 
 def test_quarantine_lasts_15_seconds_from_the_last_removal():
-    quarantine = Quarantine(list)
+    quarantine = TokenCacheDelay(list)
     quarantine.saw_removal(("n", "a"), at(0))
     quarantine.saw_removal(("n", "a"), at(0.1))
     assert quarantine.ends_at(("n", "a")) == at(0.35)
@@ -109,8 +109,8 @@ def test_quarantine_lasts_15_seconds_from_the_last_removal():
     ],
 )
 def test_a_new_leader_waits_unless_it_can_prove_that_nothing_went(present, handover, waits):
-    note = Quarantine(lambda: ["a", "b"]).note(at(0)) if handover == "clean" else None
-    quarantine = Quarantine(lambda: present)
+    note = TokenCacheDelay(lambda: ["a", "b"]).note(at(0)) if handover == "clean" else None
+    quarantine = TokenCacheDelay(lambda: present)
     quarantine.start_watching(at(1))
     quarantine.take_over(Handover(handover == "first", note))
     assert (quarantine.ends_at(("n", "a")) == at(1.25)) == waits

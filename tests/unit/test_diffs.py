@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from legation.api.change import MAX_DIFF, Preview
-from legation.protocol import diffs
+from legation.changeset import diffs
 
 
 def added(value):

@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from legation.runner import content
-from legation.runner.plan import Stop
+from legation.runner.plan import RunError
 
 
 @pytest.fixture(autouse=True, params=["with the data filter", "as on Debian 12"])
@@ -33,7 +33,7 @@ def archive(*members):
     ],
 )
 def test_nothing_lands_outside_the_tree(tmp_path, members):
-    with pytest.raises(Stop, match="cannot be unpacked"):
+    with pytest.raises(RunError, match="cannot be unpacked"):
         content.unpack(archive(*members), tmp_path / "tree")
     assert [path.name for path in tmp_path.iterdir()] == ["tree"]
 
@@ -43,5 +43,5 @@ def test_a_tree_keeps_its_links_loses_its_special_modes_and_has_a_size_limit(tmp
     content.unpack(packed, tmp_path / "tree")
     assert (tmp_path / "tree/b/link").stat().st_mode & 0o7777 == 0o755
     monkeypatch.setattr(content, "MAX_SIZE", 8)
-    with pytest.raises(Stop, match="are over"):
+    with pytest.raises(RunError, match="are over"):
         content.unpack(packed, tmp_path / "large")

@@ -11,8 +11,8 @@ import jwt
 import pytest
 
 from legation.api import times
-from legation.fleet.records import Code
-from legation.gateway import allowances
+from legation.hub.host_records import Code
+from legation.gateway import ratelimit
 from legation.protocol import codes
 from tests.rig.api import eventually
 from tests.rig.gateway import SmallHub
@@ -26,8 +26,8 @@ def clock(monkeypatch):
     async def sleep(seconds):
         clock.pauses.append(seconds)
 
-    monkeypatch.setattr(allowances, "monotonic", lambda: clock.now)
-    monkeypatch.setattr(allowances, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(ratelimit, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(ratelimit, "asyncio", SimpleNamespace(sleep=sleep))
     return clock
 
 

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from legation.api import kubeconfig
-from legation.protocol import changes, desk, messages, signing, work
+from legation.protocol import changes, messages, signing, work
+from legation.protocol import spire_admin
 from tests.rig.gateway import URL, SmallHub
 
 KEYS = signing.PrivateKeys(signing="01" * 32, sealing="02" * 32)
@@ -36,13 +37,13 @@ SAMPLES = {
     work.Part: {**CLAIM, "number": 1},
     work.Progress: {**CLAIM, "number": 2, "text": "ok\x1b"},
     work.Finish: {**CLAIM, "result": {"succeeded": True, "reason": "Done", "recap": [{"host": "a", "ok": 1}]}},
-    changes.Word: {
+    changes.ChangeMessage: {
         **CLAIM,
         "id": "a" * 24,
         "previews": [{"step": "s", "warnings": ["w"]}],
         "journal": {"steps": [{"state": "Applied"}], "reason": "Applied"},
     },
-    desk.Question: {"id": "spiffe://a/b", "selectors": ["unix:uid:0"], "x509TTL": 5},
+    spire_admin.AdminRequest: {"id": "spiffe://a/b", "selectors": ["unix:uid:0"], "x509TTL": 5},
 }
 
 awkward = st.sampled_from(
@@ -131,10 +132,10 @@ def test_a_signature_holds_for_its_own_request_and_from_30_s_before_to_60_s_afte
     if -30 <= seconds < 60:
         assert request.verify(token, KEYS.public, then)[1] >= max(NOW, then).timestamp() + 60
     else:
-        with pytest.raises(signing.Unacceptable, match="expired"):
+        with pytest.raises(signing.InvalidRequestError, match="expired"):
             request.verify(token, KEYS.public, then)
     for field, other in {"gateway": URL + "/", "agent_id": "b" * 24, "path": "/", "body": body + b" "}.items():
-        with pytest.raises(signing.Unacceptable):
+        with pytest.raises(signing.InvalidRequestError):
             signing.Request(**vars(request) | {field: other}).verify(token, KEYS.public, NOW)
 
 
@@ -143,7 +144,7 @@ def test_no_bit_of_a_token_can_be_changed(position, bit):
     token = signed({"alg": "EdDSA"}, REQUEST._bound | TOKEN_CLAIMS)
     assert REQUEST.verify(token, KEYS.public, NOW)[0] == "1"
     at = position % (len(token) - 1)  # base64 leaves bits of the last character unused
-    with pytest.raises(signing.NotSignedBy):
+    with pytest.raises(signing.SignatureError):
         REQUEST.verify(token[:at] + chr(ord(token[at]) ^ 1 << bit) + token[at + 1 :], KEYS.public, NOW)
 
 
@@ -152,7 +153,7 @@ def test_no_bit_of_a_token_can_be_changed(position, bit):
 def test_whatever_an_agent_signs_is_refused_or_else_has_an_id_that_is_soon_forgotten(token):
     try:
         request_id, until = REQUEST.verify(token, KEYS.public, NOW)
-    except (signing.NotSignedBy, signing.Unacceptable):
+    except (signing.SignatureError, signing.InvalidRequestError):
         return
     assert isinstance(request_id, str) and len(request_id) <= 32
     assert 60 <= until - NOW.timestamp() <= 90
@@ -187,7 +188,7 @@ def test_any_signed_body_gets_an_answer_or_a_short_reason(gateway, action, data)
 @given(st.sampled_from([*get_args(messages.Action), "run", "spire"]), tokens(ACCOUNT))
 def test_no_token_that_is_for_something_else_opens_any_route(gateway, route, token):
     agent = gateway.enrol(KEYS)
-    paths = {"run": work.path(agent.run(0), "claim"), "spire": desk.path("agents")}
+    paths = {"run": work.path(agent.run(0), "claim"), "spire": spire_admin.path("agents")}
     body = json.dumps(SAMPLES[ROUTES[route]] if route in ROUTES else {}).encode()
     status, answer = gateway.send(paths.get(route) or messages.path(agent.id, route), body, token)
     assert (status, [*answer]) == (401, ["error"])

@@ -8,10 +8,10 @@ import pytest
 from legation import pki
 from legation.api import keys, times
 from legation.api.target import Target
-from legation.credentials.children import Report
-from legation.credentials.lag import Lag
-from legation.credentials.settings import Hub
-from legation.kube.store import Store
+from legation.credentials.children import ReportSummary
+from legation.trust.clusters import Lag
+from legation.credentials.settings import HubAccess
+from legation.kube.informer import Informer
 
 OLD, NEW = (pki.new_authority(name, now=times.now(), lifetime=timedelta(days=1)) for name in ("old", "new"))
 BOTH = OLD.certificate + NEW.certificate
@@ -25,7 +25,7 @@ def file(tmp_path):
 
 @pytest.fixture
 def settings(file):
-    return Hub.load("https://hub.example.com/", file, "1h")
+    return HubAccess.load("https://hub.example.com/", file, "1h")
 
 
 def test_a_changed_file_counts_once_it_has_settled_and_keys_stay_behind(settings, file):
@@ -51,7 +51,7 @@ def test_a_missing_empty_or_cut_file_keeps_the_last_good_ca_and_is_logged_once(s
 
 
 def test_who_is_behind(settings, file):
-    targets, reports = Store(None, None, Target.model_validate), Store(None, None, Report.read)
+    targets, reports = Informer(None, None, Target.model_validate), Informer(None, None, ReportSummary.read)
     lag, calls, versions = Lag(targets, reports, settings), [], count(1)
     lag.listen(lambda: calls.append(None))
 
@@ -59,7 +59,7 @@ def test_who_is_behind(settings, file):
         """Whether the listener was called."""
         calls.clear()
         metadata = {"namespace": "n", "name": name, "uid": name, "resourceVersion": str(next(versions))}
-        store.absorb({"metadata": metadata | {"annotations": dict(annotations)}, "spec": spec})
+        store.update({"metadata": metadata | {"annotations": dict(annotations)}, "spec": spec})
         return bool(calls)
 
     def standing():
@@ -73,7 +73,7 @@ def test_who_is_behind(settings, file):
     assert standing() == {"old": False, "new": True}
     assert put(targets, "old", {keys.CREDENTIAL: "revoked"})
     assert standing() == {"new": True}
-    assert Hub.load("https://other.example.com", file, "1h").digest != settings.digest
+    assert HubAccess.load("https://other.example.com", file, "1h").digest != settings.digest
     file.write_bytes(BOTH)
     settings.refresh(at_once=True)
     assert standing() == {"new": False}

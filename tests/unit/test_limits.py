@@ -9,10 +9,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from legation.admission.changes import ChangeRules
-from legation.admission.clusters import ClusterRules
-from legation.admission.refusals import BadRequest
-from legation.admission.runs import RunRules
+from legation.changes.admission import ChangeRules
+from legation.delivery.admission import DeliveryRules
+from legation.admission.refusals import BadRequestError
+from legation.runs.admission import RunRules
 from legation.api import bounds, keys, kinds
 
 CRDS = Path(__file__).parents[2] / "crds"
@@ -86,8 +86,8 @@ async def test_a_free_form_field_is_admitted_up_to_its_size_and_depth(field):
     (kibibytes, spec), name = FREE_FORM[field], field.partition(".")[0]
     kind = next(kind for kind in kinds.KINDS if kind.__name__ == name)
     rule = {
-        "Target": ClusterRules(Mock()).target,
-        "Release": ClusterRules(Mock()).release,
+        "Target": DeliveryRules(Mock()).target,
+        "Release": DeliveryRules(Mock()).release,
         "AgentRun": RunRules(Mock()).run,
         "ClusterChange": ChangeRules(Mock(), enabled=True, hold=False).change,
     }[name]
@@ -97,11 +97,11 @@ async def test_a_free_form_field_is_admitted_up_to_its_size_and_depth(field):
         await rule(AsyncMock(warnings=[]), kind.model_validate({"metadata": restored, "spec": spec(content)}), None)
 
     await admit({"data": "x" * (kibibytes * 1024 - 500)})
-    with pytest.raises(BadRequest, match=f"the limit is {kibibytes * 1024}"):
+    with pytest.raises(BadRequestError, match=f"the limit is {kibibytes * 1024}"):
         await admit({"data": "x" * kibibytes * 1024})
     await admit(nested(64))
     for depth in (65, 500):
-        with pytest.raises(BadRequest, match="nested more than 64 deep"):
+        with pytest.raises(BadRequestError, match="nested more than 64 deep"):
             await admit(nested(depth))
 
 

@@ -1,8 +1,8 @@
-from legation.hosts.clouds import pace
+from legation.hosts.clouds import throttling
 
 
 async def test_calls_settle_at_what_a_cloud_allows_and_speed_up_when_it_allows_more(monkeypatch):
-    clock, paced = [0.0], pace.Pace()
+    clock, paced = [0.0], throttling.Throttle()
 
     async def sleep(seconds):
         clock[0] += seconds
@@ -20,8 +20,8 @@ async def test_calls_settle_at_what_a_cloud_allows_and_speed_up_when_it_allows_m
             allowance -= allowance >= 1
         return clock[0] - began, throttled
 
-    monkeypatch.setattr(pace, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(pace.asyncio, "sleep", sleep)
+    monkeypatch.setattr(throttling, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(throttling.asyncio, "sleep", sleep)
     took, throttled = await calls(1000, per_second=2)
     assert throttled < 150 and (1000 - throttled) / took > 1.6
     await calls(200, per_second=10_000)

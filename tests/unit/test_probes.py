@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from legation.doctor import agents, probes
-from legation.doctor.findings import Unknowable
+from legation.doctor.findings import CannotCheckError
 from legation.doctor.install import Install
 
 
@@ -27,6 +27,6 @@ async def test_a_slow_list_of_targets_is_not_cut_off_by_the_timeout_of_a_dial(mo
 
     monkeypatch.setattr(probes, "_SECONDS", 0)
     install = Install(SimpleNamespace(list=listed), namespace="", operator_namespace="")
-    with pytest.raises(Unknowable, match="no Target has been given it"):
+    with pytest.raises(CannotCheckError, match="no Target has been given it"):
         await anext(agents.address(install))
     assert await install.targets == []

@@ -66,12 +66,12 @@ async def test_namespaces_take_turns_whatever_their_lanes(lanes):
 
 
 async def test_a_stuck_lane_leaves_workers_for_the_others():
-    async with running([A1, A2, A3, B1], workers=3, lane_workers=2) as (_, passes):
+    async with running([A1, A2, A3, B1], workers=3, group_workers=2) as (_, passes):
         assert passes.started == [A1, A2, B1]
 
 
 async def test_a_namespace_with_many_stuck_lanes_leaves_half_of_the_workers():
-    async with running([A1, A2, A3], workers=4, lane_workers=1, lane_of=lambda key: key) as (queue, passes):
+    async with running([A1, A2, A3], workers=4, group_workers=1, group_of=lambda key: key) as (queue, passes):
         queue.add(B1)
         await settle()
         assert passes.started == [A1, A2, B1]

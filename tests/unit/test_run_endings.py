@@ -8,10 +8,10 @@ import pytest
 from legation.api import gitops
 from legation.api.run import AgentRun
 from legation.errors import Blocked
-from legation.fleet import qualification
+from legation.hub import eligibility
 from legation.protocol.messages import Report
 from legation.runs import liveness
-from legation.runs.bookings import Booking, Lease
+from legation.hub.run_records import RunRecord, Lease
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 CANCEL = {"annotations": {"solar.opendefense.cloud/cancel": "true"}}
@@ -63,19 +63,19 @@ VM = SimpleNamespace(gone=False, created_at=at(-60))
 )
 def test_a_run_ends_only_once_its_work_stops(run, holder, second, expected):
     lease = Lease(claim="c", enrolment="first", started_at=START, heard_at=START)
-    verdict = liveness.decide(run, Booking(id=run.id, run=run.key), lease, holder, not_before=START, now=at(second))
+    verdict = liveness.decide(run, RunRecord(id=run.id, run=run.key), lease, holder, not_before=START, now=at(second))
     assert getattr(verdict, "reason", type(verdict).__name__) == expected
 
 
 def test_a_cancelled_run_ends_once_its_executor_has_been_told():
     run, lease = new_run(CANCEL), Lease(claim="c", started_at=START, heard_at=START, told_to_stop=True)
-    verdict = liveness.decide(run, Booking(id=run.id, run=run.key), lease, None, not_before=START, now=at(1))
+    verdict = liveness.decide(run, RunRecord(id=run.id, run=run.key), lease, None, not_before=START, now=at(1))
     assert verdict.phase == "Cancelled"
 
 
 def test_a_new_leader_gives_executors_time_to_be_heard():
     run, lease = new_run(), Lease(claim="c", started_at=START, heard_at=START)
-    verdict = liveness.decide(run, Booking(id=run.id, run=run.key), lease, None, not_before=at(930), now=at(900))
+    verdict = liveness.decide(run, RunRecord(id=run.id, run=run.key), lease, None, not_before=at(930), now=at(900))
     assert verdict == liveness.Wait(at(930))
 
 
@@ -109,5 +109,5 @@ def test_an_agent_that_would_pass_the_clouds_token_on_does_not_qualify():
     host = SimpleNamespace(class_key=("", "aws"), spec=SimpleNamespace(allow_kubernetes_work=True))
     machine = SimpleNamespace(ends_by=None, blueprint=SimpleNamespace(identity="SPIRE"), kubernetes=object())
     record = SimpleNamespace(machine=machine, agent=SimpleNamespace(attested=True))
-    lack = qualification.shortfall(host, record, SimpleNamespace(report=Report(job_types=["agent_k8s"])))
+    lack = eligibility.obstacle(host, record, SimpleNamespace(report=Report(job_types=["agent_k8s"])))
     assert (lack.reason, "newer AgentRelease" in str(lack)) == ("Unsupported", True)

@@ -12,7 +12,7 @@ from legation.api.host import Lifecycle
 from legation.api.schedule import Schedule
 from legation.api.window import ChangeWindowSpec
 from legation.errors import Blocked
-from legation.fleet.records import Order
+from legation.hub.host_records import ManualCommand
 from legation.hosts import lifecycle
 
 
@@ -141,7 +141,7 @@ def at(clock, day=4):
 
 
 def wish(now, order=None, cron="0 2 * * *", duration="2h"):
-    given = Order(verb=order.split()[0], at=at(order.split()[1])) if order else None
+    given = ManualCommand(verb=order.split()[0], at=at(order.split()[1])) if order else None
     return lifecycle.with_window(Lifecycle(), schedule(cron, duration), given, now)
 
 
@@ -176,7 +176,7 @@ TOMORROW = at("01:40", 5)
 )
 def test_a_windows_host(now, order, keep, open, next_up, next_down, changes_at):
     found = wish(at(now), order)
-    assert found == lifecycle.Wish(keep, open, next_up, next_down, changes_at, found.order_spent)
+    assert found == lifecycle.DesiredState(keep, open, next_up, next_down, changes_at, found.order_spent)
     assert not found.order_spent or wish(at(now)) == replace(found, order_spent=False)
 
 
@@ -212,5 +212,5 @@ def test_a_window_that_never_closes_has_no_next_down():
     ],
 )
 def test_until(now, order, up):
-    given = Order(verb=order.split()[0], at=at(order.split()[1])) if order else None
+    given = ManualCommand(verb=order.split()[0], at=at(order.split()[1])) if order else None
     assert lifecycle.without_window(Lifecycle(type="Until", until=at("03:00")), given, at(now)).keep == up

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from legation.api.change import Step
 from legation.errors import Blocked
-from legation.protocol import screening
-from legation.protocol.amending import merged
+from legation.changeset import validation
+from legation.changeset.apply import merged
 
 IN_A_CONTAINER = [
     {"securityContext": context}
@@ -45,7 +45,7 @@ NAMED = {"namespace": "shop", "name": "a"}
 
 
 def screen(**step):
-    screening.screen([Step.model_validate(step)], ["shop"])
+    validation.validate([Step.model_validate(step)], ["shop"])
 
 
 @given(st.sampled_from(IN_A_POD), st.sampled_from(list(NESTING)))
@@ -59,11 +59,11 @@ def test_no_nesting_hides_a_privilege_from_a_patch_a_manifest_or_the_servers_res
         for pod in (harmless, harmless | asked)
     )
     screen(create={"manifest": before})
-    screening.screen_result(after, after)
+    validation.screen_result(after, after)
     for refused in (
         lambda: screen(create={"manifest": after}),
         lambda: screen(patch={"kind": kind, **NAMED, "patch": {"spec": nest(asked)}}),
-        lambda: screening.screen_result(before, after),
+        lambda: validation.screen_result(before, after),
     ):
         with pytest.raises(Blocked):
             refused()
@@ -87,14 +87,14 @@ FIELDS += ["secretName", "secretRef", "imagePullSecrets", "runAsUser", "procMoun
 @example({"spec": {"type": ["NodePort"], "": {"": {}}}})
 def test_any_json_is_passed_or_refused_and_what_passes_gives_an_object_no_privilege(patch):
     before = {"apiVersion": "v1", "kind": "Pod", "metadata": NAMED, "spec": {"containers": [{"name": "a"}]}}
-    assert all(f'"{name}"' in json.dumps(patch) for name in screening.secrets_in(patch))
+    assert all(f'"{name}"' in json.dumps(patch) for name in validation.secrets_in(patch))
     try:
         screen(patch={"kind": "Pod", **NAMED, "patch": patch})
     except Blocked as error:
         assert (error.reason, str(error)[:9]) == ("Refused", "steps[0] ")
         return
     after = merged(before, patch)
-    screening.screen_result(before, after)
+    validation.screen_result(before, after)
     assert (after["kind"], after["metadata"]["namespace"], after["metadata"]["name"]) == ("Pod", "shop", "a")
 
 
@@ -128,7 +128,7 @@ def test_harmless_fields_pass_and_hide_no_privilege_at_any_path(noise, path, ask
         ),
         ("Service", {"spec": {"type": "NodePort"}}, "asks for"),
         ("Service", {"spec": {"type": "LoadBalancer"}}, "asks for"),
-        ("Service", {"metadata": {"annotations": {screening.LAST_APPLIED: "{}"}}}, "no diff shows"),
+        ("Service", {"metadata": {"annotations": {validation.LAST_APPLIED: "{}"}}}, "no diff shows"),
         ("Secret", {}, "never changed"),
     ],
 )
@@ -164,7 +164,7 @@ def test_every_way_of_naming_a_secret_is_found():
         "imagePullSecrets": [{"name": "e"}],
         "tls": [{"secretName": "f"}],
     }
-    assert screening.secrets_in({"spec": pod}) == set("abcdef")
+    assert validation.secrets_in({"spec": pod}) == set("abcdef")
 
 
 def test_a_merge_patch_removes_with_null_and_replaces_lists():

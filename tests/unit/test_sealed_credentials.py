@@ -13,7 +13,7 @@ from legation.api.target import Target
 from legation.credentials import children, plan
 from legation.credentials.reconciler import CredentialReconciler
 from legation.errors import Failure
-from legation.fleet.handoff import NoCredential
+from legation.hub.results import NoCredential
 from legation.kube import secrets
 from legation.kube.client import Client
 from legation.protocol import sealing
@@ -37,7 +37,7 @@ def held(recipient, **altered):
     data = {"kubeconfig": b"plain", "sealed": b"sealed"}
     marks = {children.RECIPIENT: recipient, children.SEAL_DIGEST: children.seal_digest(data)} if recipient else {}
     metadata = {"namespace": "n", "name": names.credential_secret("edge", 1), "uid": "u", "annotations": marks}
-    found = children.Held.read({"metadata": metadata, "data": secrets.encode(data | altered)})
+    found = children.TokenSecret.read({"metadata": metadata, "data": secrets.encode(data | altered)})
     return replace(found, claims=kubeconfig.Claims("id", times.now(), times.now() + timedelta(hours=1), "", "", "", ""))
 
 

@@ -16,7 +16,7 @@ from legation.delivery import render
 from legation.delivery.encryption import DeliveryKey
 from legation.delivery.selection import Candidate, Installed, secret_name, select
 from legation.errors import Blocked
-from legation.fleet.handoff import Credential
+from legation.hub.results import Credential
 from legation.oci import versions
 
 CHART = Artifact(repository="oci://example.com/app", tag="1.0.0+b1")

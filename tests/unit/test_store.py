@@ -7,10 +7,10 @@ import pytest
 from aiohttp import web
 
 from legation.kube import client as client_module
-from legation.kube import store as store_module
+from legation.kube import informer as store_module
 from legation.kube.client import Client
 from legation.kube.resources import CONFIG_MAPS
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 
 KEY = ("n", "a")
 
@@ -63,7 +63,7 @@ async def rig():
         "clusters": [{"name": "c", "cluster": cluster}],
     }
     async with await Client.from_bytes(json.dumps(config).encode()) as client:
-        store = Store(client, CONFIG_MAPS, lambda body: int(body["v"]))
+        store = Informer(client, CONFIG_MAPS, lambda body: int(body["v"]))
         task = asyncio.create_task(store.run())
         await store.synced.wait()
 
@@ -81,7 +81,7 @@ async def rig():
 
 async def test_an_older_event_does_not_undo_our_write(rig):
     _, store, send = rig
-    store.absorb(thing(9))
+    store.update(thing(9))
     await send(("MODIFIED", thing(7)))
     assert store[KEY] == 9
 
@@ -96,13 +96,13 @@ async def test_an_older_event_does_not_bring_back_what_we_deleted(rig):
 async def test_a_late_reply_does_not_bring_back_what_the_watch_saw_go(rig):
     _, store, send = rig
     await send(("DELETED", thing(8)))
-    store.absorb(thing(7))
+    store.update(thing(7))
     assert store.get(KEY) is None
 
 
 async def test_the_deletion_of_a_namesake_leaves_its_successor(rig):
     _, store, send = rig
-    store.absorb(thing(9, uid="u2"))
+    store.update(thing(9, uid="u2"))
     await send(("DELETED", thing(8)))
     assert store[KEY] == 9
 

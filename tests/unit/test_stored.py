@@ -3,10 +3,11 @@ import json
 import pytest
 
 from legation.api.base import Changeable
-from legation.changes import dossiers
-from legation.delivery import ledger
-from legation.fleet import records, stored
-from legation.runs import bookings
+from legation.changes import records
+from legation.delivery import records
+from legation.hub import record_format
+from legation.hub import host_records
+from legation.hub import run_records
 
 
 class Part(Changeable):
@@ -23,7 +24,7 @@ class Second(First):
     added_later: str | None = None
 
 
-FIRST, SECOND = (stored.Format(kind, "record.json", "mainPart parts named") for kind in (First, Second))
+FIRST, SECOND = (record_format.Format(kind, "record.json", "mainPart parts named") for kind in (First, Second))
 LATER = {"size": 1, "colour": {"deep": [None, 2**60]}}
 
 

@@ -7,20 +7,21 @@ from aiohttp.test_utils import TestServer as Server
 
 from legation import pki
 from legation.agent import overrides
-from legation.agent.gateway import GatewayClient, Unreachable
+from legation.agent.gateway import GatewayClient, UnreachableError
 from legation.agent.updates import Updates
 from legation.api import keys, times
 from legation.errors import Blocked, Failure
-from legation.fleet.heartbeats import Beat
-from legation.fleet.records import Record
-from legation.fleet.view import Fleet
+from legation.hub.heartbeats import Heartbeat
+from legation.hub.host_records import HostRecord
+from legation.hub.context import Hub
 from legation.hosts.upgrades import precedence
 from legation.kube import secrets
 from legation.protocol import messages, sealing
 from legation.protocol.settings import Settings, Trust, Update
 from legation.protocol.signing import PrivateKeys
-from legation.trust import rotation, standing
-from legation.trust.identity import GatewaySettings, Identity, completed
+from legation.trust import rotation
+from legation.trust import hosts
+from legation.trust.installation_secret import GatewaySettings, InstallationSecret, completed
 
 NOW, LIFETIME = datetime(2030, 1, 1, tzinfo=UTC), timedelta(days=100)
 
@@ -72,8 +73,8 @@ def test_an_abandoned_rotation_of_a_ca_that_is_due_begins_again_a_day_later(data
 
 def test_an_agent_whose_trust_has_expired_needs_a_recreate_and_holds_nothing_up():
     report = messages.Report(boot="1", trusted_until=NOW)
-    beat, record = Beat("a", "u", "1", "e", NOW, report, {}), Record(host=("a", "b"), host_uid="u")
-    early, late = (standing.lag_of(record, beat, Trust(), set(), NOW + timedelta(days=days)) for days in (-1, 0))
+    beat, record = Heartbeat("a", "u", "1", "e", NOW, report, {}), HostRecord(host=("a", "b"), host_uid="u")
+    early, late = (hosts.lag_of(record, beat, Trust(), set(), NOW + timedelta(days=days)) for days in (-1, 0))
     assert [(lag.needs_recreate, lag.awaited) for lag in (early, late)] == [(False, True), (True, False)]
 
 
@@ -116,7 +117,7 @@ async def test_settings_that_do_not_reach_the_hub_are_refused_and_an_outage_is_n
         both = await offer(wrong, right)
         assert overrides.in_force(tmp_path).trust == both
         await hub.close()
-        with pytest.raises(Unreachable):
+        with pytest.raises(UnreachableError):
             await offer(right)
         assert (updates.report()["refused"].digest, overrides.in_force(tmp_path).trust) == (refused.digest, both)
     (tmp_path / "config/settings.json").write_text(settings.model_copy(update={"trust": refused}).model_dump_json())
@@ -125,14 +126,14 @@ async def test_settings_that_do_not_reach_the_hub_are_refused_and_an_outage_is_n
 
 def watching(tls_secret=""):
     """An Identity, and a way to give the Secret that it serves from a new CA."""
-    fleet, gateway = Fleet(None, "system"), GatewaySettings("https://127.0.0.1", tls_secret)
-    identity = Identity(fleet, "solar", gateway, hold=False)
+    fleet, gateway = Hub(None, "system"), GatewaySettings("https://127.0.0.1", tls_secret)
+    identity = InstallationSecret(fleet, "solar", gateway, hold=False)
 
     def renew(version):
         data = completed({}, gateway, NOW)
         named = {"namespace": "system", "name": tls_secret or "solar-installation"}
         metadata = {**named, "uid": "u", "resourceVersion": version}
-        fleet.stores[-1].absorb({"metadata": metadata, "data": secrets.encode(data)})
+        fleet.stores[-1].update({"metadata": metadata, "data": secrets.encode(data)})
         return data["ca.crt"]
 
     return identity, renew

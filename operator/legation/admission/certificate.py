@@ -10,7 +10,7 @@ from legation import pki
 from legation.api import keys, times
 from legation.api.base import Json, Key
 from legation.errors import Failure
-from legation.fleet.view import Fleet
+from legation.hub.context import Hub
 from legation.kube import resources, secrets
 from legation.kube.health import CERTIFICATE_EXPIRY
 from legation.kube.queue import WorkQueue
@@ -31,16 +31,16 @@ def renewed(data: Mapping[str, bytes], hosts: Sequence[str], now: datetime) -> d
 class Certificate:
     """With `managed` false, somebody else, such as cert-manager, writes the Secret and the CA bundle."""
 
-    def __init__(self, fleet: Fleet, secret: Key, configuration: str, hosts: Sequence[str], *, managed: bool) -> None:
+    def __init__(self, hub: Hub, secret: Key, configuration: str, hosts: Sequence[str], *, managed: bool) -> None:
         self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self.loaded = asyncio.Event()
-        self._client = fleet.client
+        self._client = hub.client
         self._key = secret
         self._hosts = hosts
         self._managed = managed
-        self._secrets = fleet.watch_one(resources.SECRETS, secret)
+        self._secrets = hub.cache.watch_one(resources.SECRETS, secret)
         self._configurations = [
-            fleet.watch_one(resource, ("", configuration))
+            hub.cache.watch_one(resource, ("", configuration))
             for resource in (resources.MUTATING_CONFIGURATIONS, resources.WEBHOOK_CONFIGURATIONS)
         ]
         self.queue = WorkQueue("webhook-certificate", self._reconcile, lambda: [secret], max_backoff=5)
@@ -68,7 +68,7 @@ class Certificate:
             return await self._secrets.create({"metadata": metadata, "type": "kubernetes.io/tls", "data": data})
         if data == secret["data"]:
             return secret
-        return self._secrets.absorb(await self._client.replace(resources.SECRETS, {**secret, "data": data}))
+        return self._secrets.update(await self._client.replace(resources.SECRETS, {**secret, "data": data}))
 
     async def _publish(self, bundle: bytes) -> None:
         encoded = base64.b64encode(bundle).decode()
@@ -77,4 +77,4 @@ class Certificate:
             if any(hook["clientConfig"].get("caBundle") != encoded for hook in hooks):
                 hooks = [{**hook, "clientConfig": {**hook["clientConfig"], "caBundle": encoded}} for hook in hooks]
                 body = {**configuration, "webhooks": hooks}
-                store.absorb(await self._client.replace(store.resource, body))
+                store.update(await self._client.replace(store.resource, body))

@@ -1,20 +1,20 @@
 """How a rule refuses, and the checks that several kinds share."""
 
-from legation.admission.access import Author
+from legation.admission.author import Author
 from legation.api.base import Json, LocalRef, Object
 from legation.api.bounds import MAX_DEPTH, is_too_deep
 from legation.errors import Failure
 
 
-class Refusal(Failure):
+class AdmissionError(Failure):
     code: int
 
 
-class BadRequest(Refusal):
+class BadRequestError(AdmissionError):
     code = 400
 
 
-class Forbidden(Refusal):
+class ForbiddenError(AdmissionError):
     code = 403
 
 
@@ -26,7 +26,7 @@ def same_spec(new: Object, old: Object | None) -> bool:
 def check_depth(field: str, *contents: Json | None) -> None:
     """This comes before `same_spec` and any size, which cannot be had of what is too deep."""
     if any(map(is_too_deep, contents)):
-        raise BadRequest(f"{field} is nested more than {MAX_DEPTH} deep; flatten it")
+        raise BadRequestError(f"{field} is nested more than {MAX_DEPTH} deep; flatten it")
 
 
 def check_no_merge_key(field: str, content: object) -> None:
@@ -36,7 +36,7 @@ def check_no_merge_key(field: str, content: object) -> None:
     """
     if isinstance(content, dict):
         if "<<" in content:
-            raise BadRequest(
+            raise BadRequestError(
                 f'{field[:200]} has the key "<<", which YAML reads as a merge, so it would not reach the chart; '
                 "rename it, or write out the keys that it was to merge"
             )
@@ -50,4 +50,4 @@ def check_no_merge_key(field: str, content: object) -> None:
 async def need_secret(author: Author, field: str, namespace: str, ref: LocalRef | None) -> None:
     """The operator never reads a Secret for somebody who could not."""
     if ref and not await author.may_get_secret((namespace, ref.name)):
-        raise Forbidden(f"spec.{field} names Secret {namespace}/{ref.name}, so {author.name} needs `get` on it")
+        raise ForbiddenError(f"spec.{field} names Secret {namespace}/{ref.name}, so {author.name} needs `get` on it")

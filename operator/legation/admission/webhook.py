@@ -13,12 +13,12 @@ import kopf
 from aiohttp import web
 from pydantic import ValidationError
 
-from legation.admission.access import Author
-from legation.admission.changes import ChangeRules
-from legation.admission.clusters import ClusterRules
-from legation.admission.hosts import HostRules
-from legation.admission.refusals import Refusal
-from legation.admission.runs import RunRules
+from legation.admission.author import Author
+from legation.changes.admission import ChangeRules
+from legation.delivery.admission import DeliveryRules
+from legation.hosts.admission import HostRules
+from legation.admission.refusals import AdmissionError
+from legation.runs.admission import RunRules
 from legation.api import keys, times
 from legation.api.base import Object
 from legation.api.change import ClusterChange
@@ -33,7 +33,7 @@ from legation.api.trust import AgentTrust
 from legation.api.window import ChangeWindow
 from legation.api.workload import WorkloadIdentity
 from legation.errors import Failure
-from legation.fleet.view import Fleet
+from legation.hub.context import Hub
 from legation.tls import relaxed
 
 Kind = TypeVar("Kind", bound=Object)
@@ -54,8 +54,8 @@ class _Connection(kopf.ConnectionInfo):
 class Webhook:
     def __init__(
         self,
-        fleet: Fleet,
-        rules: ClusterRules,
+        hub: Hub,
+        rules: DeliveryRules,
         hosts: HostRules,
         runs: RunRules,
         changes: ChangeRules,
@@ -64,7 +64,7 @@ class Webhook:
         ca_file: str,
     ) -> None:
         self.listening = False
-        self._fleet = fleet
+        self._hub = hub
         self._tls = tls
         self._address = address
         self._ca_file = ca_file
@@ -112,8 +112,8 @@ class Webhook:
             before = kind.model_validate(dict(old)) if old is not None else None
             try:
                 for rule in rules:
-                    await rule(Author(self._fleet.client, userinfo, warnings), kind.model_validate(dict(body)), before)
-            except Refusal as refusal:
+                    await rule(Author(self._hub.client, userinfo, warnings), kind.model_validate(dict(body)), before)
+            except AdmissionError as refusal:
                 raise kopf.AdmissionError(str(refusal), code=refusal.code) from None
             except Failure as error:
                 raise kopf.AdmissionError(f"the request could not be checked; try again ({error})", code=503) from None
@@ -127,13 +127,13 @@ class Webhook:
                 change = ClusterChange.model_validate(dict(body))
             except ValidationError:
                 return  # the CRD's schema is checked next, and says it better
-            if stamps := changes.stamps(Author(self._fleet.client, userinfo, []), change, before):
+            if stamps := changes.stamps(Author(self._hub.client, userinfo, []), change, before):
                 patch.metadata.annotations.update(stamps)
 
         kopf.on.mutate(keys.GROUP, keys.VERSION, ClusterChange.plural, id="stamp", registry=self._registry)(mutate)
 
     async def _login(self, **_: Any) -> kopf.ConnectionInfo:
-        client = self._fleet.client
+        client = self._hub.client
         expiration = times.now() + timedelta(minutes=30)  # the pod's token is rotated
         return _Connection(
             server=client.server, ca_path=self._ca_file, token=await client.token(), expiration=expiration

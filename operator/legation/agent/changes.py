@@ -11,11 +11,13 @@ from pydantic import ValidationError
 
 from legation.agent import files
 from legation.agent.execution import addresses
-from legation.agent.gateway import GatewayClient, insist
+from legation.agent.gateway import GatewayClient, with_retries
 from legation.api.login import Login
 from legation.errors import Blocked, Failure
-from legation.protocol import amending, changes, screening, sealing
-from legation.protocol.changes import Journal, Task, Word
+from legation.protocol import changes, sealing
+from legation.changeset import apply
+from legation.changeset import validation
+from legation.protocol.changes import Journal, Task, ChangeMessage
 from legation.protocol.policy import Policy
 from legation.protocol.settings import POLICY_FILE
 from legation.protocol.signing import PrivateKeys
@@ -35,11 +37,11 @@ def lasting_key(home: Path) -> str:
     return key
 
 
-class Errand:
+class ChangeTask:
     def __init__(
         self, change_id: str, home: Path, gateway: GatewayClient, keys: Callable[[], PrivateKeys], *, sandbox: bool
     ) -> None:
-        self._word = Word(id=change_id, claim=secrets.token_hex(16))
+        self._word = ChangeMessage(id=change_id, claim=secrets.token_hex(16))
         self._home = home
         self._gateway = gateway
         self._keys = keys
@@ -65,16 +67,16 @@ class Errand:
             policy = Policy.read(self._home / "config" / POLICY_FILE)
             if changes.JOB_TYPE not in policy.job_types or policy.changes is None:
                 raise Failure(f"its policy needs the job type {changes.JOB_TYPE} and a `changes` block")
-            screening.screen(task.steps, [name for name in task.namespaces if name in policy.changes.namespaces])
+            validation.validate(task.steps, [name for name in task.namespaces if name in policy.changes.namespaces])
             await self._check_server(login := self._login(task, keys), policy)
         except Failure as error:
             raise Blocked("PolicyDenied", f"The agent refuses it: {error}") from None
         if task.stage == "Preview":
-            await self._say(previews=await amending.preview(login, task.steps, self._word.id))
+            await self._say(previews=await apply.preview(login, task.steps, self._word.id))
         elif login.server != task.server or len(task.previews) != len(task.steps):
             raise Blocked("ClusterChanged", f"The preview is of {task.server}, and the login is for another server")
         else:
-            await amending.carry_out(login, task.steps, task.previews, self._word.id, self._record)
+            await apply.execute(login, task.steps, task.previews, self._word.id, self._record)
 
     def _login(self, task: Task, keys: PrivateKeys) -> Login:
         agent_id, sealed = self._gateway.agent_id, task.sealed_login or ""
@@ -105,4 +107,4 @@ class Errand:
 
     async def _say(self, **more: object) -> tuple[bytes, PrivateKeys]:
         word = self._word.model_copy(update=more)
-        return await insist(lambda keys: self._gateway.call("change", word, keys), self._keys)
+        return await with_retries(lambda keys: self._gateway.call("change", word, keys), self._keys)

@@ -19,7 +19,7 @@ from legation.api.report import ReleaseState, TargetReportSpec
 from legation.errors import Failure
 from legation.kube import health, resources
 from legation.kube.client import Client
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +35,11 @@ class ClusterAgent:
     def __init__(self, local: Client, link: Link, interval: timedelta, *, workloads: bool) -> None:
         self._link = link
         self._interval = interval.total_seconds()
-        self._releases = Store(local, resources.HELM_RELEASES, observe.read_helm_release)
-        self._nodes = Store(local, resources.NODES, observe.read_node)
-        self._pods = Store(local, resources.PODS, observe.read_pod)
+        self._releases = Informer(local, resources.HELM_RELEASES, observe.read_helm_release)
+        self._nodes = Informer(local, resources.NODES, observe.read_node)
+        self._pods = Informer(local, resources.PODS, observe.read_pod)
         self._installed = [
-            Store(local, kind, partial(readiness.read, kind), labelSelector=readiness.INSTALLED_BY_HELM)
+            Informer(local, kind, partial(readiness.read, kind), labelSelector=readiness.INSTALLED_BY_HELM)
             for kind in readiness.CHECKS
         ]
         self._pull_secret = PullSecretUpdater(local, link, self._releases, self._mark_changed)
@@ -47,7 +47,7 @@ class ClusterAgent:
         self._ticked_at = monotonic()
         self._releases.listen(self._note_change)
         self._nodes.listen(self._note_change)
-        self._not_awaited: list[Store[Any]] = [*self._installed, *([self._pods] if workloads else [])]
+        self._not_awaited: list[Informer[Any]] = [*self._installed, *([self._pods] if workloads else [])]
         for store in self._not_awaited:
             store.listen(self._note_change)
         for result in ("success", "failure"):

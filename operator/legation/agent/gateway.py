@@ -26,11 +26,11 @@ PATIENCE_SECONDS = 90
 _TIMEOUT = aiohttp.ClientTimeout(total=messages.LONGEST_WAIT + 15, sock_connect=10)
 
 
-class Rejected(Failure):
+class RejectedError(Failure):
     """The hub does not accept this key or code."""
 
 
-class Unreachable(Failure):
+class UnreachableError(Failure):
     """No answer came."""
 
 
@@ -38,11 +38,11 @@ def tls_for(trust: Trust) -> ssl.SSLContext:
     return client_context(trust.ca_bundle)
 
 
-class Gone(Failure):
+class GoneError(Failure):
     """The run or the change is over for this executor."""
 
 
-async def insist(
+async def with_retries(
     call: Callable[[signing.PrivateKeys], Awaitable[bytes]], keys: Callable[[], signing.PrivateKeys]
 ) -> tuple[bytes, signing.PrivateKeys]:
     """Repeat a request that may be repeated, with the present keys, until it is answered. Returns those keys too."""
@@ -51,7 +51,7 @@ async def insist(
         try:
             return await call(used := keys()), used
         except Failure as error:
-            if isinstance(error, Gone) or monotonic() > deadline:
+            if isinstance(error, GoneError) or monotonic() > deadline:
                 raise
         await asyncio.sleep(pause := min(pause * 2, 5))
 
@@ -111,15 +111,15 @@ class GatewayClient:
             ) as answer:
                 content = await answer.read()
         except (aiohttp.ClientError, OSError) as error:
-            raise Unreachable(f"no answer from the gateway at {self._via}: {str(error) or 'timed out'}") from None
+            raise UnreachableError(f"no answer from the gateway at {self._via}: {str(error) or 'timed out'}") from None
         if date := answer.headers.get("Date"):  # a machine whose clock is wrong must not be locked out
             self._clock_offset = parsedate_to_datetime(date) - times.now()
         if answer.status == 200:
             return content
         cause = f"the gateway answered {action} with HTTP {answer.status}: {content[:300].decode(errors='replace')}"
         if answer.status == 410 or (answer.status == 403 and path.startswith("/v1/runs/")):
-            raise Gone(cause)
-        raise Rejected(cause + no_svid) if answer.status in (401, 403) else Failure(cause)
+            raise GoneError(cause)
+        raise RejectedError(cause + no_svid) if answer.status in (401, 403) else Failure(cause)
 
     async def _svid(self, keys: messages.PublicKeys) -> str:
         """Asked for at every request: the SPIRE agent caches it, and stops answering once its node is banned."""

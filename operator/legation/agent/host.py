@@ -15,14 +15,14 @@ from pydantic import ValidationError
 
 from legation import __version__
 from legation.agent import files, keyring, overrides
-from legation.agent.changes import Errand, lasting_key
+from legation.agent.changes import ChangeTask, lasting_key
 from legation.agent.execution import ContainerEngine, Engine, Limits, ProcessEngine
-from legation.agent.gateway import GatewayClient, Rejected
+from legation.agent.gateway import GatewayClient, RejectedError
 from legation.agent.jobs import Run
 from legation.agent.updates import Updates
 from legation.errors import Failure
 from legation.protocol import changes, codes, sealing, work
-from legation.protocol.messages import LONGEST_WAIT, Enrol, Orders, Poll, Report
+from legation.protocol.messages import LONGEST_WAIT, Enrol, Commands, Poll, Report
 from legation.protocol.policy import Policy
 from legation.protocol.settings import CODE_FILE, POLICY_FILE, Settings
 from legation.protocol.signing import PrivateKeys
@@ -44,7 +44,7 @@ _MAX_BACKOFF = 15.0
 _MOST_RUNS = 8
 
 
-class _Restart(Exception):
+class _RestartRequestedError(Exception):
     pass
 
 
@@ -85,7 +85,7 @@ class HostAgent:
             except Failure as error:
                 log.warning("%s", error)
                 # SPIRE takes some seconds to hand a new node its identity, and asking it costs the hub nothing.
-                attesting = self._settings.attests and self._keys.current is None and not isinstance(error, Rejected)
+                attesting = self._settings.attests and self._keys.current is None and not isinstance(error, RejectedError)
                 backoff = min(max(0.5, backoff * 2), 2.0 if attesting else _MAX_BACKOFF)
                 await asyncio.sleep(backoff * random.uniform(0.5, 1))
             else:
@@ -101,7 +101,7 @@ class HostAgent:
         if self._keys.next:
             try:
                 await self._move_to(self._keys.next)
-            except Rejected:
+            except RejectedError:
                 if self._keys.current is None:
                     raise
         if self._keys.current is None:
@@ -110,7 +110,7 @@ class HostAgent:
             )
         try:
             orders = await self._poll(self._keys.current, wait)
-        except Rejected:
+        except RejectedError:
             if self._settings.attests:  # a restored hub may have forgotten these keys
                 with contextlib.suppress(Failure):
                     await self._attest()
@@ -121,15 +121,15 @@ class HostAgent:
         elif orders.rotate_keys:
             raise Failure("the hub has not taken the new keys yet")
 
-    async def _obey(self, orders: Orders, keys: PrivateKeys) -> None:
+    async def _obey(self, orders: Commands, keys: PrivateKeys) -> None:
         if self._upgrade:  # the updater waits for this, or puts the earlier agent back
             files.write(self._home / ONLINE_FILE, Online(upgrade=self._upgrade))
             self._upgrade = None
         for run_id in orders.offers:
             self._take(run_id)
         if orders.changes and not self._errands:
-            errand = Errand(orders.changes[0], self._home, self._gateway, self._present_keys, sandbox=self._sandbox)
-            self._errands[orders.changes[0]] = task = asyncio.create_task(errand.run())
+            task = ChangeTask(orders.changes[0], self._home, self._gateway, self._present_keys, sandbox=self._sandbox)
+            self._errands[orders.changes[0]] = task = asyncio.create_task(task.run())
             task.add_done_callback(lambda _: self._errands.clear())
         if orders.update:
             probe = partial(self._gateway.call, "poll", Poll(report=self._report()), keys)
@@ -137,7 +137,7 @@ class HostAgent:
         if orders.upgrade and not self._runs:
             files.write(self._home / REQUEST_FILE, orders.upgrade)
         if orders.restart and not self._runs:
-            raise _Restart
+            raise _RestartRequestedError
 
     def _take(self, run_id: str) -> None:
         if run_id not in self._runs and len(self._runs) < _MOST_RUNS:
@@ -178,16 +178,16 @@ class HostAgent:
                 await self._gateway.call("enrol", Enrol(code=self._code, keys=new.public), new)
             elif self._keys.current and not self._keys.next_is_for_code:
                 await self._gateway.call("keys", new.public, self._keys.current)
-        except Rejected as error:
+        except RejectedError as error:
             refusal = error
         try:
             await self._poll(new, 0)
-        except Rejected as error:
+        except RejectedError as error:
             raise refusal or error from None
         log.info("%s, as key %s", "Enrolled" if self._keys.next_is_for_code else "Rotated", new.public.id)
         self._keep(current=new, next=None, next_is_for_code=False)
 
-    async def _poll(self, keys: PrivateKeys, wait: int) -> Orders:
+    async def _poll(self, keys: PrivateKeys, wait: int) -> Commands:
         """A poll that is being held is given up once its report is out of date."""
         report = self._report()
         call = asyncio.create_task(self._gateway.call("poll", Poll(report=report, wait=wait), keys))
@@ -199,12 +199,12 @@ class HostAgent:
                     return_when=asyncio.FIRST_COMPLETED,
                 )
                 if not call.done() and self._report() != report:
-                    return Orders()
+                    return Commands()
             answer = await call
         finally:
             call.cancel()
         with contextlib.suppress(ValidationError):
-            return Orders.model_validate_json(answer)
+            return Commands.model_validate_json(answer)
         raise Failure(f"what answers at {self._settings.gateway_url} is not a Legation gateway")
 
     def _report(self) -> Report:
@@ -248,6 +248,6 @@ async def run(home: Path, *, sandbox: bool) -> None:
             await HostAgent(home, settings, gateway, engine, sandbox=sandbox).run()
     except ssl.SSLError:
         raise Failure(f"the CAs in {home} are damaged; enrol the host again") from None
-    except _Restart:
+    except _RestartRequestedError:
         log.info("Restarting, as the hub asks")
         os.execv(sys.executable, sys.orig_argv)

@@ -12,7 +12,7 @@ import orjson
 from pydantic import ValidationError
 
 from legation.agent.execution import Engine, Limits, execute
-from legation.agent.gateway import PATIENCE_SECONDS, GatewayClient, Gone, Rejected, insist
+from legation.agent.gateway import PATIENCE_SECONDS, GatewayClient, GoneError, RejectedError, with_retries
 from legation.api.base import Model
 from legation.errors import Failure
 from legation.protocol import sealing, work
@@ -41,7 +41,7 @@ class Run:
         """The work goes on through a short outage of the hub. A long one stops it, since nobody could cancel it."""
         try:
             request = ClaimRequest(claim=self._claim, abilities=(work.RUN_ACCOUNTS, work.YAML_VARS))
-            answer, keys = await self._insist("claim", request)
+            answer, keys = await self._call("claim", request)
             log.info("Holding run %s", self._id)
             working = asyncio.create_task(self._work(answer, keys, engine, limits))
             working.add_done_callback(lambda _: self._news.set())
@@ -63,7 +63,7 @@ class Run:
             credentials = Credentials.model_validate_json(sealing.unseal(job.sealed, keys.sealing, purpose))
             content = b""
             for number in range(job.parts):
-                part, _ = await self._insist("content", Part(claim=self._claim, number=number))
+                part, _ = await self._call("content", Part(claim=self._claim, number=number))
                 if len(content := content + base64.b64decode(orjson.loads(part)["data"])) > work.MAX_CONTENT:
                     raise Failure("the playbook's tree is too large")
         except ValidationError:
@@ -99,10 +99,10 @@ class Run:
                 refusals = 0 if await self._send() else refusals + 1
                 good_at = monotonic()
                 await asyncio.sleep(1 if refusals else 0.025)
-            except Gone:
+            except GoneError:
                 raise
             except Failure as error:
-                if monotonic() - good_at > (PATIENCE_SECONDS if isinstance(error, Rejected) else work.MAX_SILENCE):
+                if monotonic() - good_at > (PATIENCE_SECONDS if isinstance(error, RejectedError) else work.MAX_SILENCE):
                     raise
                 await asyncio.sleep(1)
 
@@ -128,11 +128,11 @@ class Run:
         deadline = monotonic() + work.MAX_SILENCE
         while True:
             try:
-                await self._insist("finish", Finish(claim=self._claim, result=result, unsent=unsent))
+                await self._call("finish", Finish(claim=self._claim, result=result, unsent=unsent))
                 return
             except Failure as error:
-                if isinstance(error, Gone | Rejected) or monotonic() > deadline:
+                if isinstance(error, GoneError | RejectedError) or monotonic() > deadline:
                     raise
 
-    async def _insist(self, action: RunAction, message: Model) -> tuple[bytes, PrivateKeys]:
-        return await insist(lambda keys: self._gateway.call_run(self._id, action, message, keys), self._keys)
+    async def _call(self, action: RunAction, message: Model) -> tuple[bytes, PrivateKeys]:
+        return await with_retries(lambda keys: self._gateway.call_run(self._id, action, message, keys), self._keys)

@@ -13,7 +13,7 @@ from legation.api.report import PullSecretState
 from legation.errors import Failure
 from legation.kube import resources, secrets
 from legation.kube.client import ApiError, Client
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 from legation.protocol import pull_login
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class PullSecretUpdater:
     """It polls, since it may read only the few objects that the chart names."""
 
     def __init__(
-        self, local: Client, link: Link, releases: Store[observe.Observed], changed: Callable[[], None]
+        self, local: Client, link: Link, releases: Informer[observe.Observed], changed: Callable[[], None]
     ) -> None:
         self.state: PullSecretState | None = None
         self._local = local

@@ -8,7 +8,7 @@ from time import monotonic
 
 from legation import pki
 from legation.agent import overrides
-from legation.agent.gateway import GatewayClient, Unreachable, tls_for
+from legation.agent.gateway import GatewayClient, UnreachableError, tls_for
 from legation.api.base import Json
 from legation.errors import Failure
 from legation.protocol import messages, sealing
@@ -43,7 +43,7 @@ class Updates:
             await probe(tls_for(update.trust))
             overrides.save(self._home, update)
         except (Failure, ssl.SSLError) as error:
-            if isinstance(error, Unreachable):
+            if isinstance(error, UnreachableError):
                 # This raises if it is the hub that is away, and the settings are not to blame.
                 await probe(self._gateway.tls)
             log.error("Keeping the last settings, since the new ones do not work: %s", error)

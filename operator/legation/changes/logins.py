@@ -5,28 +5,28 @@ from legation.api.base import Key, LocalRef
 from legation.api.change import ClusterChange
 from legation.api.login import Login
 from legation.api.target import Changes
-from legation.changes.dossiers import ChangeSettings
+from legation.changes.records import ChangeSettings
 from legation.errors import Blocked
-from legation.fleet.view import Fleet
+from legation.hub.context import Hub
 from legation.kube import resources, secrets
-from legation.protocol import screening
+from legation.changeset import validation
 
 PASSING = frozenset({"TargetNotFound", "SecretNotFound", "AgentHostNotFound", "ClusterUnreachable", "AwaitingAgent"})
 """Reasons for which a change waits, until it expires."""
 
 
 class Logins:
-    def __init__(self, fleet: Fleet, settings: ChangeSettings) -> None:
-        self._fleet = fleet
+    def __init__(self, hub: Hub, settings: ChangeSettings) -> None:
+        self._hub = hub
         self._settings = settings
 
     def setup(self, key: Key) -> Changes:
         """Raises Blocked unless changes are on, for the installation and for this Target."""
-        if (target := self._fleet.targets.get(key)) is None:
+        if (target := self._hub.cache.targets.get(key)) is None:
             raise Blocked("TargetNotFound", f"Target {key[1]} does not exist")
         changes = target.changes_in_force(installation=self._settings.enabled)
         if changes.runner is not None:
-            if (host := self._fleet.hosts.get((key[0], changes.runner.agent_host_ref.name))) is None:
+            if (host := self._hub.cache.hosts.get((key[0], changes.runner.agent_host_ref.name))) is None:
                 raise Blocked("AgentHostNotFound", f"AgentHost {changes.runner.agent_host_ref.name} does not exist")
             if host.class_key is not None:
                 raise Blocked("NotAllowed", "changes.runner must name a self-hosted AgentHost, whose disk is yours")
@@ -34,13 +34,13 @@ class Logins:
 
     def cleared(self, change: ClusterChange) -> Changes:
         changes = self.setup(change.target_key)
-        screening.screen(change.spec.steps, changes.namespaces)
+        validation.validate(change.spec.steps, changes.namespaces)
         return changes
 
     async def read(self, key: Key, ref: LocalRef | None) -> Login:
         if ref is None:
             raise Blocked("NoLogin", f"Target {key[1]} needs changes.readLoginSecretRef, and loginSecretRef or runner")
-        if (secret := await self._fleet.client.get(resources.SECRETS, (key[0], ref.name))) is None:
+        if (secret := await self._hub.client.get(resources.SECRETS, (key[0], ref.name))) is None:
             raise Blocked("SecretNotFound", f"Secret {ref.name} does not exist")
         return Login.read(secrets.decode(secret).get(login.KEY), f"Secret {ref.name}")
 

@@ -5,10 +5,11 @@ from datetime import datetime, timedelta
 from legation.api import conditions, names, times
 from legation.api.base import Key
 from legation.api.target import Target
-from legation.changes.dossiers import Dossiers
+from legation.changes.records import ChangeRecords
 from legation.changes.logins import Logins
 from legation.errors import Blocked
-from legation.fleet.view import Fleet, edited
+from legation.hub.context import Hub
+from legation.hub.watches import edited
 from legation.kube.client import ApiError
 from legation.kube.queue import WorkQueue
 from legation.kube.remote import Remote
@@ -18,34 +19,34 @@ _RECHECK = timedelta(minutes=5)
 
 
 class Readiness:
-    def __init__(self, fleet: Fleet, dossiers: Dossiers, logins: Logins) -> None:
-        self._fleet = fleet
-        self._dossiers = dossiers
+    def __init__(self, hub: Hub, records: ChangeRecords, logins: Logins) -> None:
+        self._hub = hub
+        self._records = records
         self._logins = logins
         self.queue = WorkQueue(
             "changes-logins",
             self._reconcile,
-            lambda: [t.key for t in fleet.targets if t.spec.changes],
-            lane_workers=4,
+            lambda: [t.key for t in hub.cache.targets if t.spec.changes],
+            group_workers=4,
             max_backoff=60,
         )
-        fleet.targets.listen(self._target_changed)
-        dossiers.store.listen(
+        hub.cache.targets.listen(self._target_changed)
+        records.informer.listen(
             lambda _, old, new: self.queue.add(new.value.target) if new and new.value.ending else None
         )
 
     async def _reconcile(self, key: Key) -> datetime | None:
-        if (target := self._fleet.targets.get(key)) is None or target.spec.changes is None:
-            self._fleet.remarks.drop(key, _TYPE)
+        if (target := self._hub.cache.targets.get(key)) is None or target.spec.changes is None:
+            self._hub.remarks.drop(key, _TYPE)
             return None
         try:
             await self._check(key)
         except Blocked as error:
-            self._fleet.remarks.make(target, conditions.false(_TYPE, error.reason, f"{str(error).rstrip('.')}."))
+            self._hub.remarks.make(target, conditions.false(_TYPE, error.reason, f"{str(error).rstrip('.')}."))
             if error.reason == "ChangesOff":
                 return None
             raise
-        self._fleet.remarks.make(target, conditions.true(_TYPE, "Enabled", "Changes may be proposed."))
+        self._hub.remarks.make(target, conditions.true(_TYPE, "Enabled", "Changes may be proposed."))
         return times.now() + _RECHECK
 
     async def _check(self, key: Key) -> None:
@@ -54,8 +55,8 @@ class Readiness:
         reader = await self._logins.reader(key, changes)
         marks = {"changes": await self._logins.mark(key, changes), "read-only": names.digest(reader.token)}
         for which, mark in marks.items():
-            uses = (kept.value for kept in self._dossiers.by_target[key] if kept.value.login == mark)
-            last = max(uses, key=lambda dossier: str(dossier.heard_at), default=None)
+            uses = (stored.value for stored in self._records.by_target[key] if stored.value.login == mark)
+            last = max(uses, key=lambda record: str(record.heard_at), default=None)
             if last is not None and last.journal.reason == "LoginRejected":
                 message = f"The cluster refused the {which} login for {last.change[1]}; replace it"
                 raise Blocked("LoginRejected", message)

@@ -75,7 +75,7 @@ async def _decide(
     import asyncio
 
     from legation.api.change import ENDINGS, ClusterChange
-    from legation.fleet.directives import decide
+    from legation.client.commands import decide
 
     async with await connect(kubeconfig, context) as client:
         change = await decide(client, change, annotation)
@@ -256,7 +256,7 @@ def check(
 
 
 def _split(given: list[str]) -> list[str]:
-    from legation.frontend import words
+    from legation.client.actions import words
 
     if not (names := words(*given)):
         raise Failure("--namespaces names none")

@@ -49,9 +49,9 @@ def namespace_of(client: "Client", given: str | None) -> str:
 
 
 async def fetch(client: "Client", kind: type[Kind], namespace: str | None, name: str) -> Kind:
-    from legation import frontend
+    from legation.client import actions
 
-    return await frontend.fetch(client, kind, (namespace_of(client, namespace), name))
+    return await actions.fetch(client, kind, (namespace_of(client, namespace), name))
 
 
 def print_document(document: dict[str, Any], output: Format) -> None:

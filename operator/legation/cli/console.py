@@ -21,14 +21,14 @@ def console(
     import logging
     from functools import partial
 
-    from legation.cli import desk
+    from legation.cli import spire_client
     from legation.console import server
     from legation.console.view import View
 
     async def serve() -> None:
         async with await connect(kubeconfig, context) as client:
             view = View(
-                client, namespace_of(client, namespace), partial(desk.ask, client, via=via), everywhere=everywhere
+                client, namespace_of(client, namespace), partial(spire_client.ask, client, via=via), everywhere=everywhere
             )
             await server.serve(view, port, typer.echo)
 

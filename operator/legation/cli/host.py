@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from legation.cli import directing
+from legation.cli import commands
 from legation.cli.common import Context, Kubeconfig, Namespace, connect, fetch, run
 from legation.cli.selection import Every, Everywhere, Names, Selection, Selector
 from legation.errors import Failure
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from legation.kube.client import Client
 
 app = typer.Typer(help="Work with an agent in a private network.", no_args_is_help=True)
-app.command("start", help="Bring hosts up now. This also ends the phase Error.")(directing.command("start", "host"))
-app.command("stop", help="Wait for running jobs, and destroy the VMs.")(directing.command("stop", "host"))
-app.command("restart", help="Restart agents once their runs have ended.")(directing.command("restart", "host"))
+app.command("start", help="Bring hosts up now. This also ends the phase Error.")(commands.command("start", "host"))
+app.command("stop", help="Wait for running jobs, and destroy the VMs.")(commands.command("stop", "host"))
+app.command("restart", help="Restart agents once their runs have ended.")(commands.command("restart", "host"))
 
 SelfHosted = Annotated[str, typer.Argument(help="The AgentHost's name. It must have no className.")]
 _OFFER_MINUTES = 15
@@ -73,7 +73,7 @@ async def _offer(client: "Client", host: "AgentHost", annotation: str, public: s
 
     from legation.api import conditions, times
     from legation.api.host import AgentHost
-    from legation.fleet.view import resource_of
+    from legation.hub.resources import resource_of
     from legation.protocol import codes
 
     if host.revoked:
@@ -110,7 +110,7 @@ def upgrade(
 
     from legation.api import keys
     from legation.api.host import AgentHost, AgentRelease
-    from legation.fleet.view import resource_of
+    from legation.hub.resources import resource_of
 
     selection = Selection(names, selector, every, namespace, everywhere)
 
@@ -146,7 +146,7 @@ async def _follow(client: "Client", selection: Selection, hosts: list["AgentHost
     def say(host: AgentHost, text: str) -> None:
         if said.get(host.key) != text:
             said[host.key] = text
-            directing.say(host, text)
+            commands.say(host, text)
 
     while True:
         reasons, present = [], await selection.again(client, AgentHost, hosts)

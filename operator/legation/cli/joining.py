@@ -13,7 +13,7 @@ from legation.api.target import Target
 from legation.cli.common import fetch
 from legation.delivery.encryption import DeliveryKey
 from legation.errors import Failure
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube import resources, secrets
 from legation.kube.client import ApiError, Client
 from legation.protocol import pull_login, sealing

@@ -7,23 +7,8 @@ from typing import Annotated
 import typer
 
 from legation import __version__
-from legation.cli import (
-    change,
-    console,
-    directing,
-    doctor,
-    host,
-    identity,
-    operator,
-    publish,
-    run,
-    sandbox,
-    serve,
-    spire,
-    status,
-    target,
-    trust,
-)
+from legation.cli import change, console, doctor, host, identity, operator, publish, run, sandbox, serve, spire, status, target, trust
+from legation.cli import commands
 from legation.errors import Failure
 
 app = typer.Typer(
@@ -37,9 +22,9 @@ app.command()(publish.publish)
 app.command()(status.status)
 app.command()(doctor.doctor)
 app.command()(console.console)
-app.add_typer(directing.group("rotate", "Replace agents' credentials, with no request failed."), name="rotate")
-app.add_typer(directing.group("revoke", "Cut agents off at once. A host's VM is destroyed."), name="revoke")
-app.add_typer(directing.group("reinstate", "Lift revocations."), name="reinstate")
+app.add_typer(commands.group("rotate", "Replace agents' credentials, with no request failed."), name="rotate")
+app.add_typer(commands.group("revoke", "Cut agents off at once. A host's VM is destroyed."), name="revoke")
+app.add_typer(commands.group("reinstate", "Lift revocations."), name="reinstate")
 app.add_typer(target.app, name="target")
 app.add_typer(host.app, name="host")
 app.add_typer(run.app, name="run")

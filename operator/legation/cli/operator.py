@@ -84,14 +84,14 @@ def operator(
     if json_logs:
         log_as_json()
 
-    from legation.credentials.settings import Hub
+    from legation.credentials.settings import HubAccess
 
-    hub = Hub.load(agent_apiserver_url, agent_apiserver_ca_file or service_account_dir / "ca.crt", agent_token_ttl)
+    hub = HubAccess.load(agent_apiserver_url, agent_apiserver_ca_file or service_account_dir / "ca.crt", agent_token_ttl)
 
     from legation import app
     from legation.api.times import duration_setting
-    from legation.changes.dossiers import ChangeSettings
-    from legation.hosts.blueprints import HostSettings
+    from legation.changes.records import ChangeSettings
+    from legation.hosts.launch_templates import HostSettings
     from legation.hosts.clouds.registry_provider import RegistryIdentity
     from legation.hosts.images import ImageSet
     from legation.hosts.upgrades import UpgradeSettings
@@ -100,7 +100,7 @@ def operator(
     from legation.sandbox import jobs, programs
     from legation.sandbox.local import LocalCloud
     from legation.spire.settings import SpireSettings
-    from legation.trust.identity import GatewaySettings
+    from legation.trust.installation_secret import GatewaySettings
 
     official = _signer("official", official_identity, official_issuer)
     images = ImageSet(

@@ -41,12 +41,12 @@ def logs(
 @app.command()
 def cancel(name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Cancel a run, whether it waits or is running."""
-    from legation import frontend
+    from legation.client import actions
     from legation.api.run import AgentRun
 
     async def annotate() -> None:
         async with await connect(kubeconfig, context) as client:
-            await frontend.cancel(client, await fetch(client, AgentRun, namespace, name))
+            await actions.cancel(client, await fetch(client, AgentRun, namespace, name))
 
     run(annotate())
 
@@ -86,8 +86,8 @@ def playbook(
 
     from legation.api.run import AgentRun
     from legation.cli import extra_vars
-    from legation.fleet.view import resource_of
-    from legation.frontend import words
+    from legation.hub.resources import resource_of
+    from legation.client.actions import words
 
     if (region or network) and not cloud:
         raise Failure("--region and --network need --cloud")
@@ -147,9 +147,9 @@ async def _show(client: "Client", subject: "AgentRun", *, follow: bool) -> "Agen
 
     from legation.api import conditions
     from legation.api.run import ENDINGS, AgentRun
-    from legation.fleet.transcript import Transcript
+    from legation.client.run_output import OutputReader
 
-    transcript, said, uid = Transcript(client, subject), "", subject.metadata.uid
+    transcript, said, uid = OutputReader(client, subject), "", subject.metadata.uid
     while True:
         async for text in transcript.more(subject):
             typer.echo(printable(text, "\n\t"), nl=False)

@@ -35,7 +35,7 @@ class Selection:
             raise Failure("--all-namespaces goes with neither names nor --namespace")
 
     async def of(self, client: "Client", kind: type[Kind]) -> list[Kind]:
-        from legation.fleet.view import resource_of
+        from legation.hub.resources import resource_of
 
         if self.names:
             return [await fetch(client, kind, self.namespace, name) for name in dict.fromkeys(self.names)]
@@ -50,7 +50,7 @@ class Selection:
 
     async def again(self, client: "Client", kind: type[Kind], earlier: Iterable[Kind]) -> dict[str, Kind]:
         """Those of `earlier` that still exist, by UID and as they are now, even if their labels have changed."""
-        from legation.fleet.view import resource_of
+        from legation.hub.resources import resource_of
 
         listed = {} if self.names else {one.key: one for one in await self.of(client, kind)}
         present = {}

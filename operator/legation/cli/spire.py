@@ -10,7 +10,7 @@ from legation.cli.serve import POD_ACCOUNT, AccountDir, serve
 from legation.errors import Failure
 
 if TYPE_CHECKING:
-    from legation.protocol.desk import Topic
+    from legation.protocol.spire_admin import AdminAction
 
 app = typer.Typer(help="Look into the SPIRE server, through the gateway.", no_args_is_help=True)
 
@@ -23,13 +23,13 @@ AgentId = Annotated[str, typer.Argument(help="The agent's SPIFFE ID, as `legatio
 def _ask(
     topic: "Topic", kubeconfig: Path | None, context: str | None, via: str | None, **question: Any
 ) -> list[dict[str, Any]]:
-    from legation.cli import desk
-    from legation.protocol.desk import Question
+    from legation.cli import spire_client
+    from legation.protocol.spire_admin import AdminRequest
 
     async def pages() -> list[dict[str, Any]]:
         async with await connect(kubeconfig, context) as client:
             # Unchecked here, so that the gateway's word on a value that is too long is the only one.
-            return [page async for page in desk.ask(client, topic, Question.model_construct(**question), via)]
+            return [page async for page in spire_client.ask(client, topic, AdminRequest.model_construct(**question), via)]
 
     return run(pages())
 
@@ -122,7 +122,7 @@ def clusters(
 
     from legation.api import conditions, login
     from legation.api.target import Target
-    from legation.fleet.view import resource_of
+    from legation.hub.resources import resource_of
     from legation.kube import resources, secrets
     from legation.spire import psat
 
@@ -172,13 +172,14 @@ def keeper(
     import asyncio
 
     from legation.kube.client import Client
-    from legation.spire import keeper, screen
+    from legation.spire import cluster_proxy
+    from legation.spire import sidecar
 
     elsewhere, _, name = bundle_config_map.partition("/")
 
     async def work() -> None:
         async with Client.in_cluster(service_account_dir) as client, asyncio.TaskGroup() as tasks:
-            tasks.create_task(screen.serve(clusters, screen_port))
-            await keeper.run(client, str(socket), (namespace, secret), (elsewhere, name) if name else None)
+            tasks.create_task(cluster_proxy.serve(clusters, screen_port))
+            await sidecar.run(client, str(socket), (namespace, secret), (elsewhere, name) if name else None)
 
     serve(work())

@@ -44,7 +44,7 @@ def status(
         from legation.api import times
         from legation.api.base import Reconciled
         from legation.api.kinds import KINDS
-        from legation.fleet.overview import overview
+        from legation.client.overview import overview
         from legation.kube.client import ApiError
 
         objects, unread = list[Reconciled](), []

@@ -55,7 +55,7 @@ def join(
     from legation.cli import delivery_key, joining
     from legation.delivery.encryption import DeliveryKey
     from legation.delivery.joining import first_contact
-    from legation.fleet.view import resource_of
+    from legation.hub.resources import resource_of
     from legation.protocol import sealing
 
     times.duration_setting("--interval", interval, "1s", "24h")
@@ -141,8 +141,8 @@ def executors(
     from legation.api.host import AgentHost
     from legation.api.hostclass import AgentHostClass
     from legation.api.target import Target
-    from legation.fleet import qualification
-    from legation.fleet.view import resource_of
+    from legation.hub import eligibility
+    from legation.hub.resources import resource_of
 
     async def look_up() -> list[dict[str, object]]:
         async with await connect(kubeconfig, context) as client:
@@ -156,7 +156,7 @@ def executors(
             {
                 "name": host.key[1],
                 "chosen": access.executor_ref is not None and access.executor_ref.name == host.key[1],
-                "qualifies": (obstacle := qualification.as_shown(host, access, clouds)) is None,
+                "qualifies": (obstacle := eligibility.as_shown(host, access, clouds)) is None,
                 "reason": obstacle,
             }
             for host in hosts

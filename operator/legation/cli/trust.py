@@ -23,7 +23,7 @@ def status(output: Output = Format.TABLE, kubeconfig: Kubeconfig = None, context
     """Show the CA rotation's phase, who is behind and since when, and the next expiry."""
     from legation.api import conditions, times, trust
     from legation.api.trust import AgentTrust
-    from legation.fleet.view import resource_of
+    from legation.hub.resources import resource_of
 
     async def look_up() -> AgentTrust:
         async with await connect(kubeconfig, context) as client:

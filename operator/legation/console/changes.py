@@ -6,7 +6,7 @@ from legation.api.change import ENDINGS, ClusterChange
 from legation.console.page import Done, Form, Page, by_key, named, paged
 from legation.console.view import View
 from legation.errors import Failure
-from legation.fleet.directives import decide
+from legation.client.commands import decide
 
 
 async def _show(view: View, form: Form) -> Json:

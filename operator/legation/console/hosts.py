@@ -15,8 +15,8 @@ from legation.api.window import ChangeWindow
 from legation.console.page import Done, Form, Page, by_key, direct, given, metadata, paged
 from legation.console.view import View
 from legation.errors import Blocked
-from legation.fleet.view import resource_of
-from legation.frontend import words
+from legation.hub.resources import resource_of
+from legation.client.actions import words
 
 _A_DAY = timedelta(days=1)
 _PER_DAY = 12

@@ -7,11 +7,11 @@ from legation.api.trust import AgentTrust
 from legation.console.page import Done, Form, Page, paged
 from legation.console.view import View
 from legation.errors import Failure
-from legation.protocol.desk import Topic
+from legation.protocol.spire_admin import AdminAction
 
 _CLUSTER = re.compile(r"^spiffe://[^/]+/(?:cluster|spire/agent/k8s_psat)/([^/]+)")
 _OTHERS = "Hosts and others"
-_ACTS: dict[Topic, str] = {
+_ACTS: dict[AdminAction, str] = {
     "ban": "It is banned. What it has been issued stays valid until it expires.",
     "evict": "It is evicted.",
     "create-entry": "The entry was created.",
@@ -26,7 +26,7 @@ def _cluster_of(item: Json) -> str:
 
 async def _show(view: View, form: Form) -> Json:
     shown: Json = {"trust": next(iter(view.all(AgentTrust)), None)}
-    topics: tuple[Topic, ...] = ("agents", "entries")
+    topics: tuple[AdminAction, ...] = ("agents", "entries")
     try:
         for topic in topics:
             rows = [item | {"cluster": _cluster_of(item)} for item in await view.spire_list(topic)]

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from legation.api.run import AgentRun
-from legation.fleet.transcript import Transcript
+from legation.client.run_output import OutputReader
 from legation.kube.client import Client
 
 TAIL = 200_000
@@ -13,7 +13,7 @@ KEPT = 16
 
 @dataclass
 class _Tail:
-    transcript: Transcript
+    transcript: OutputReader
     text: str = ""
     reading: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Two tabs may show one run."""
@@ -26,7 +26,7 @@ class Outputs:
         """By the run's UID, with the one that was shown last at the end."""
 
     async def end_of(self, run: AgentRun) -> str:
-        tail = self._tails.pop(run.metadata.uid, None) or _Tail(Transcript(self._client, run))
+        tail = self._tails.pop(run.metadata.uid, None) or _Tail(OutputReader(self._client, run))
         self._tails[run.metadata.uid] = tail
         if len(self._tails) > KEPT:
             del self._tails[next(iter(self._tails))]

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from legation import frontend
+from legation.client import actions
 from legation.api.agent import WithAgent
 from legation.api.base import Json
 from legation.console.view import View
 from legation.errors import Failure
-from legation.fleet.directives import DIRECTIVES, Directive
-from legation.frontend import Kind, fetch
+from legation.client.commands import COMMANDS, Command
+from legation.client.actions import Kind, fetch
 
 Form = Mapping[str, str]
 """The query, and over it whatever was posted."""
@@ -72,7 +72,7 @@ async def named(view: View, kind: type[Kind], form: Form) -> Kind:
 
 async def direct(view: View, form: Form) -> Done:
     verb = form.get("do", "")
-    directive: Directive[Any] | None = DIRECTIVES.get((verb, form.get("noun", "")))
+    directive: Command[Any] | None = COMMANDS.get((verb, form.get("noun", "")))
     if directive is None:
         raise Failure(f"there is no such order as {verb!r}")
     one = await named(view, directive.kind, form)
@@ -80,20 +80,20 @@ async def direct(view: View, form: Form) -> Done:
         raise Failure(f"cannot {verb} {by_key(one)}: {directive.lacking}")
     one = await directive.give(view.client, one)
     if verb == "revoke":
-        return Done(f"{by_key(one)} is revoked. {frontend.revoked_so_far(await _cut_off(view, one))}")
+        return Done(f"{by_key(one)} is revoked. {actions.revoked_so_far(await _cut_off(view, one))}")
     return Done(f"The order to {verb} {by_key(one)} is given.")
 
 
 async def _cut_off(view: View, told: WithAgent) -> WithAgent:
-    deadline, cause = monotonic() + frontend.REVOCATION_SECONDS, "the operator has not confirmed it"
+    deadline, cause = monotonic() + actions.REVOCATION_SECONDS, "the operator has not confirmed it"
     try:
         while (now := await fetch(view.client, type(told), told.key)).metadata.uid == told.metadata.uid:
-            if frontend.is_cut_off(now):
+            if actions.is_cut_off(now):
                 return now
             if monotonic() > deadline:
                 break
             await asyncio.sleep(0.25)
     except Failure as error:
         cause = str(error)
-    by_hand = frontend.revocation_by_hand(view.client, told)
+    by_hand = actions.revocation_by_hand(view.client, told)
     raise Failure(f"the order to revoke {by_key(told)} stands, but {cause}. {by_hand}")

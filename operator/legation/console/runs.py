@@ -12,9 +12,9 @@ from legation.console.outputs import TAIL
 from legation.console.page import Done, Form, Page, by_key, given, metadata, named, paged
 from legation.console.view import View
 from legation.errors import Failure
-from legation.fleet import qualification
-from legation.fleet.view import resource_of
-from legation.frontend import cancel, words
+from legation.hub import eligibility
+from legation.hub.resources import resource_of
+from legation.client.actions import cancel, words
 
 
 async def _show(view: View, form: Form) -> Json:
@@ -25,7 +25,7 @@ async def _show(view: View, form: Form) -> Json:
     clusters = paged("clusters", [target for target in view.all(Target) if target.spec.access], form, by_key)
     executors = {
         target.key: [
-            (host.key[1], qualification.as_shown(host, target.spec.access, clouds))
+            (host.key[1], eligibility.as_shown(host, target.spec.access, clouds))
             for host in view.all(AgentHost)
             if host.key[0] == target.key[0] and target.spec.access.managed
         ]

@@ -18,7 +18,7 @@ from legation.console import changes, fleet, hosts, identity, runs
 from legation.console.page import Done
 from legation.console.view import View
 from legation.errors import Failure
-from legation.fleet.overview import UNDER_WAY
+from legation.client.overview import UNDER_WAY
 
 _PAGES = fleet.PAGES | hosts.PAGES | runs.PAGES | changes.PAGES | identity.PAGES
 _FILES = {"console.css": "text/css", "console.js": "text/javascript"}

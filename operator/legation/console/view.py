@@ -12,12 +12,12 @@ from legation.api.kinds import KINDS
 from legation.api.route import AgentRoute
 from legation.console.outputs import Outputs
 from legation.errors import Failure
-from legation.fleet.overview import overview
-from legation.fleet.view import resource_of
-from legation.frontend import Kind
+from legation.client.overview import overview
+from legation.hub.resources import resource_of
+from legation.client.actions import Kind
 from legation.kube.client import ApiError, Client
-from legation.kube.store import Store
-from legation.protocol.desk import Question, Topic
+from legation.kube.informer import Informer
+from legation.protocol.spire_admin import AdminRequest, AdminAction
 
 _SILENCE_SECONDS = 180
 _SPIRE_SECONDS = 15
@@ -25,15 +25,15 @@ _SPIRE_SECONDS = 15
 
 class View:
     def __init__(
-        self, client: Client, home: str, ask: Callable[[Topic, Question], AsyncIterator[Json]], *, everywhere: bool
+        self, client: Client, home: str, ask: Callable[[AdminAction, AdminRequest], AsyncIterator[Json]], *, everywhere: bool
     ) -> None:
         self.client, self.home, self.everywhere = client, home, everywhere
         self.forbidden: list[str] = []
         self.outputs = Outputs(client)
         self._ask = ask
-        self._stores: dict[type[Object], Store[Any]] = {}
+        self._stores: dict[type[Object], Informer[Any]] = {}
         self._derived: dict[object, Any] = {}
-        self._spire: defaultdict[Topic, tuple[float, list[Json] | Failure]] = defaultdict(lambda: (0, []))
+        self._spire: defaultdict[AdminAction, tuple[float, list[Json] | Failure]] = defaultdict(lambda: (0, []))
 
     async def open(self, start: Callable[[Coroutine[Any, Any, None]], object]) -> None:
         for kind in (kind for kind in KINDS if issubclass(kind, Reconciled | AgentRoute)):
@@ -45,7 +45,7 @@ class View:
                     raise
                 self.forbidden.append(kind.plural)
                 continue
-            store = self._stores[kind] = Store(self.client, resource, kind.model_validate, namespace)
+            store = self._stores[kind] = Informer(self.client, resource, kind.model_validate, namespace)
             store.listen(lambda *_: self._derived.clear())
             start(store.run())
         await asyncio.gather(*(store.synced.wait() for store in self._stores.values()))
@@ -67,11 +67,11 @@ class View:
         found: dict[str, list[Json]] = self._derived[overview]
         return found
 
-    async def spire_list(self, topic: Topic) -> list[Json]:
+    async def spire_list(self, topic: AdminAction) -> list[Json]:
         """SPIRE cannot be watched, so an answer is kept for a while, and so is a refusal."""
         if monotonic() > self._spire[topic][0]:
             try:
-                items = [item async for page in self._ask(topic, Question()) for item in page["items"]]
+                items = [item async for page in self._ask(topic, AdminRequest()) for item in page["items"]]
                 self._spire[topic] = monotonic() + _SPIRE_SECONDS, items
             except Failure as error:
                 self._spire[topic] = monotonic() + _SPIRE_SECONDS, error
@@ -79,6 +79,6 @@ class View:
             raise found.with_traceback(None)
         return found
 
-    async def spire_do(self, topic: Topic, **question: Any) -> None:
-        async for _ in self._ask(topic, Question.model_construct(**question)):
+    async def spire_do(self, topic: AdminAction, **question: Any) -> None:
+        async for _ in self._ask(topic, AdminRequest.model_construct(**question)):
             self._spire.clear()

@@ -14,7 +14,7 @@ from legation.api import keys, kubeconfig, names, times
 from legation.api.base import LABEL, Json, Key
 from legation.api.report import PullSecretState, TargetReport
 from legation.api.target import Target
-from legation.fleet.handoff import Joined
+from legation.hub.results import JoinState
 from legation.kube import secrets
 from legation.kube.resources import key_of, shared
 
@@ -119,7 +119,7 @@ class Child:
 
 
 @dataclass(frozen=True, slots=True)
-class Held(Child):
+class TokenSecret(Child):
     """A credential Secret."""
 
     identity: str = ""
@@ -169,7 +169,7 @@ class Held(Child):
 
 
 @dataclass(frozen=True, slots=True)
-class Report(Child):
+class ReportSummary(Child):
     """A TargetReport."""
 
     credential_id: str | None = None
@@ -179,7 +179,7 @@ class Report(Child):
     releases: tuple[tuple[str, str, str | None], ...] = ()
     """For each Release of ours: its uniqueName, its revision, and None if it is ready or else what is wrong."""
     pull_secret: PullSecretState | None = None
-    joined: Joined = field(default_factory=Joined)
+    joined: JoinState = field(default_factory=JoinState)
 
     @classmethod
     def read(cls, body: Json) -> Self:
@@ -189,7 +189,7 @@ class Report(Child):
             body,
             credential_id=spec.credential_id,
             pull_secret=shared(spec.pull_secret),
-            joined=Joined(spec.delivery_key_fingerprints, shared(homes[0]) if len(homes) == 1 else None),
+            joined=JoinState(spec.delivery_key_fingerprints, shared(homes[0]) if len(homes) == 1 else None),
             hub_digest=shared(spec.hub_digest or ""),
             # A report dated in the future must not keep a dead agent connected.
             heard_at=min(spec.last_report_time, times.now()) if spec.last_report_time else None,

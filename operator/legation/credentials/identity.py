@@ -10,33 +10,34 @@ from legation.api.base import Json, Key
 from legation.api.report import TargetReport
 from legation.api.target import Target
 from legation.credentials import children, plan
-from legation.credentials.children import Child, Held, Report
-from legation.credentials.quarantine import Quarantine
+from legation.credentials.children import Child, TokenSecret, ReportSummary
+from legation.credentials.token_cache import TokenCacheDelay
 from legation.errors import Blocked
-from legation.fleet.view import Fleet, resource_of
+from legation.hub.context import Hub
+from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.kube.client import ApiError
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 
 C = TypeVar("C", bound=Child)
 
 
 class Identities:
-    def __init__(self, fleet: Fleet) -> None:
-        client = self._client = fleet.client
-        self.accounts = Store(client, resources.SERVICE_ACCOUNTS, Child.parse, labelSelector=keys.OURS)
-        self.roles = Store(client, resources.ROLES, Child.parse, labelSelector=keys.OURS)
-        self.bindings = Store(client, resources.ROLE_BINDINGS, Child.parse, labelSelector=keys.OURS)
-        self.secrets = Store(client, resources.SECRETS, Held.read, labelSelector=keys.OURS)
-        self.reports = Store(client, resource_of(TargetReport), Report.read)  # a report made by hand counts too
-        fleet.stores += [self.accounts, self.roles, self.bindings, self.secrets, self.reports]
-        self._secrets_of = self.secrets.index(lambda held: (held.key[0], held.identity) if held.serial else None)
-        self.quarantine = Quarantine(lambda: (*self.accounts.uids(), *(s.uid for s in self.secrets if s.serial)))
+    def __init__(self, hub: Hub) -> None:
+        client = self._client = hub.client
+        self.accounts = Informer(client, resources.SERVICE_ACCOUNTS, Child.parse, labelSelector=keys.OURS)
+        self.roles = Informer(client, resources.ROLES, Child.parse, labelSelector=keys.OURS)
+        self.bindings = Informer(client, resources.ROLE_BINDINGS, Child.parse, labelSelector=keys.OURS)
+        self.secrets = Informer(client, resources.SECRETS, TokenSecret.read, labelSelector=keys.OURS)
+        self.reports = Informer(client, resource_of(TargetReport), ReportSummary.read)  # a report made by hand counts too
+        hub.stores += [self.accounts, self.roles, self.bindings, self.secrets, self.reports]
+        self._secrets_of = self.secrets.index(lambda secret: (secret.key[0], secret.identity) if secret.serial else None)
+        self.token_cache_delay = TokenCacheDelay(lambda: (*self.accounts.uids(), *(s.uid for s in self.secrets if s.serial)))
         self._spent: set[str] = set()
         self._taken: set[tuple[str, Key]] = set()
         self.accounts.listen(self._note_removal)
         self.secrets.listen(self._note_removal)
-        fleet.targets.listen(self._note_revocation)
+        hub.cache.targets.listen(self._note_revocation)
 
     def listen(self, wake: Callable[[Key], None]) -> None:
         """Call `wake` with a Target's key whenever one of its children, other than the report, changes."""
@@ -54,7 +55,7 @@ class Identities:
         owners = {_owner_of(child) for child in (*self.accounts, *self.roles, *self.bindings, *self.secrets)}
         return {owner for owner in owners if owner} | {report.key for report in self.reports if report.ours}
 
-    def secrets_of(self, target: Key) -> list[Held]:
+    def secrets_of(self, target: Key) -> list[TokenSecret]:
         return self._secrets_of[_identity_of(target)]
 
     def account_of(self, target: Target) -> Child | None:
@@ -86,7 +87,7 @@ class Identities:
         await self.ensure(self.reports, children.report(target))
         role, binding = children.role(target), children.binding(target)
         granted = _is_as_wanted(self.roles.get(key), role) and _is_as_wanted(self.bindings.get(key), binding)
-        if not granted and (until := self.quarantine.ends_at(key)) > now:
+        if not granted and (until := self.token_cache_delay.ends_at(key)) > now:
             return until
         # The Role comes first: a binding to somebody else's Role of this name would hand out its rules.
         await self.ensure(self.roles, role)
@@ -122,7 +123,7 @@ class Identities:
         for store, child in self._children_of(target):
             await store.delete(child.key, child.uid)
 
-    async def ensure(self, store: Store[C], wanted: Json) -> C:
+    async def ensure(self, store: Informer[C], wanted: Json) -> C:
         """Create `wanted`, or repair ours. Somebody else's object of that name is a Conflict."""
         key = resources.key_of(wanted)
         child = store.get(key)
@@ -140,7 +141,7 @@ class Identities:
             return child
         return await store.patch(key, child.uid, wanted)
 
-    async def _create(self, store: Store[C], wanted: Json) -> C:
+    async def _create(self, store: Informer[C], wanted: Json) -> C:
         key = resources.key_of(wanted)
         mark = store.resource.kind, key
         if mark not in self._taken:  # a lasting conflict is watched by reading, not by writes that fail
@@ -154,7 +155,7 @@ class Identities:
         if body is None:
             return await store.create(wanted)
         if keys.is_ours(body["metadata"].get("labels")):
-            return store.absorb(body)
+            return store.update(body)
         self._taken.add(mark)
         return store.parse(body)
 
@@ -173,9 +174,9 @@ class Identities:
         if account := self.accounts.get(_identity_of(target.key)):
             await self.accounts.delete(account.key, account.uid)
 
-    def _children_of(self, target: Key) -> list[tuple[Store[Child] | Store[Held] | Store[Report], Child]]:
+    def _children_of(self, target: Key) -> list[tuple[Informer[Child] | Informer[TokenSecret] | Informer[ReportSummary], Child]]:
         key = _identity_of(target)
-        found: list[tuple[Store[Child] | Store[Held] | Store[Report], Child | None]] = [
+        found: list[tuple[Informer[Child] | Informer[TokenSecret] | Informer[ReportSummary], Child | None]] = [
             (self.bindings, self.bindings.get(key)),
             (self.roles, self.roles.get(key)),
             *((self.secrets, secret) for secret in self.secrets_of(target)),
@@ -187,7 +188,7 @@ class Identities:
     def _note_removal(self, key: Key, old: Child | None, new: Child | None) -> None:
         if old is not None and (new is None or new.uid != old.uid):
             self._spent.discard(old.uid)
-            self.quarantine.saw_removal((key[0], old.identity) if isinstance(old, Held) else key, times.now())
+            self.token_cache_delay.saw_removal((key[0], old.identity) if isinstance(old, TokenSecret) else key, times.now())
 
     def _note_revocation(self, key: Key, _: Target | None, new: Target | None) -> None:
         """A revocation that is lifted before any pass has seen it must still kill the tokens."""
@@ -200,7 +201,7 @@ def _identity_of(target: Key) -> Key:
 
 
 def _owner_of(child: Child) -> Key | None:
-    identity = child.identity if isinstance(child, Held) else child.key[1]
+    identity = child.identity if isinstance(child, TokenSecret) else child.key[1]
     name = names.target_of(identity) or child.target
     return (child.key[0], name) if names.identity(name) == identity else None
 

@@ -6,7 +6,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from legation.api import conditions
 from legation.api.target import AgentCredential, Target
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 
 
 def _connected(target: Target, _: AgentCredential) -> bool | None:
@@ -16,18 +16,18 @@ def _connected(target: Target, _: AgentCredential) -> bool | None:
 
 _GAUGES: dict[tuple[str, str], Callable[[Target, AgentCredential], float | None]] = {
     ("legation_token_expiration_timestamp_seconds", "When the newest token expires."): (
-        lambda _, held: held.expires_at.timestamp()
+        lambda _, current: current.expires_at.timestamp()
     ),
-    ("legation_previous_tokens", "Older tokens that await proof of a rotation."): lambda _, held: held.previous,
+    ("legation_previous_tokens", "Older tokens that await proof of a rotation."): lambda _, current: current.previous,
     ("legation_token_renewal_timestamp_seconds", "When the newest token is due to be replaced."): (
-        lambda _, held: held.renew_at.timestamp()
+        lambda _, current: current.renew_at.timestamp()
     ),
     ("legation_target_connected", "Whether an agent that has a token and has reported still does."): _connected,
 }
 
 
-class Holdings:
-    def __init__(self, targets: Store[Target]) -> None:
+class TokenMetrics:
+    def __init__(self, targets: Informer[Target]) -> None:
         self._targets = targets
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -35,6 +35,6 @@ class Holdings:
         for (name, description), value_of in _GAUGES.items():
             family = GaugeMetricFamily(name, description, labels=["namespace", "target"])
             for target in self._targets:
-                if (held := target.status.agent_credential) and (value := value_of(target, held)) is not None:
+                if (current := target.status.agent_credential) and (value := value_of(target, current)) is not None:
                     family.add_metric(target.key, value)
             yield family

@@ -7,8 +7,8 @@ from typing import Literal
 
 from legation.api import names
 from legation.api.kubeconfig import Claims
-from legation.credentials.children import ROTATION, Held, Report
-from legation.fleet.handoff import Withdrawal
+from legation.credentials.children import ROTATION, TokenSecret, ReportSummary
+from legation.hub.results import Withdrawal
 
 Cause = Literal["First", "Requested", "Renewal", "Replaced", "Recipient", "Withdrawn"]
 
@@ -34,19 +34,19 @@ def request_mark(request: str) -> str:
     return names.digest(request, length=32)
 
 
-def newest_minted(secrets: Sequence[Held]) -> Held | None:
+def newest_minted(secrets: Sequence[TokenSecret]) -> TokenSecret | None:
     return max((secret for secret in secrets if not secret.blank), key=lambda secret: secret.serial, default=None)
 
 
-def current(secrets: Sequence[Held], *, last_serial: int, works: Callable[[Held], bool]) -> Held | None:
+def current(secrets: Sequence[TokenSecret], *, last_serial: int, works: Callable[[TokenSecret], bool]) -> TokenSecret | None:
     """The credential to hand out. An older one never takes the place of a newer one that was lost."""
     newest = newest_minted(secrets)
     return newest if newest is not None and newest.serial >= last_serial and works(newest) else None
 
 
 def plan_minting(
-    secrets: Sequence[Held],
-    held: Held | None,
+    secrets: Sequence[TokenSecret],
+    held: TokenSecret | None,
     *,
     last_serial: int,
     request: str | None,
@@ -69,17 +69,17 @@ def plan_minting(
     return Keep(until=due) if now < due else Mint(serial, "Renewal")
 
 
-def awaited(held: Held, report: Report | None, carriers: Mapping[str, str | None] | None) -> str | None:
+def awaited(held: TokenSecret, report: ReportSummary | None, token_revisions: Mapping[str, str | None] | None) -> str | None:
     """What is still missing from the proof that the agent has moved to `held`, or None if nothing is."""
-    if carriers is None:
+    if token_revisions is None:
         return "the charts are being rendered"
-    reported = {name: (revision, trouble) for name, revision, trouble in report.releases} if report else {}
-    for name, revision in carriers.items():
+    reported = {name: (revision, problem) for name, revision, problem in report.releases} if report else {}
+    for name, revision in token_revisions.items():
         if revision is None:
             return f"no chart of release {name} carries the new token yet"
-        seen, trouble = reported.get(name, (None, None))
-        if seen != revision or trouble:
-            return f"release {name} is not reported ready on revision {revision}" + (f" ({trouble})" if trouble else "")
+        seen, problem = reported.get(name, (None, None))
+        if seen != revision or problem:
+            return f"release {name} is not reported ready on revision {revision}" + (f" ({problem})" if problem else "")
     if report is None or held.claims is None or report.credential_id != held.claims.id:
         return "no report has been written with the new token"
     return None
@@ -94,8 +94,8 @@ def beyond_proof(withdrawal: Withdrawal | None, *, delivered: bool, silent: bool
 
 
 def plan_retirement(
-    secrets: Sequence[Held], held: Held, *, proven: bool, now: datetime, given_up: str | None = None
-) -> list[Held]:
+    secrets: Sequence[TokenSecret], held: TokenSecret, *, proven: bool, now: datetime, given_up: str | None = None
+) -> list[TokenSecret]:
     """Without proof only Secrets that can serve nobody go, which bounds their number while a Target is offline.
 
     So do the one with the token `given_up`, and those before it.

@@ -11,14 +11,14 @@ from legation.api.base import Condition, Key
 from legation.api.report import PullSecretState
 from legation.api.target import AgentCredential, Target
 from legation.credentials import plan, status
-from legation.credentials.children import Report
+from legation.credentials.children import ReportSummary
 from legation.credentials.identity import Identities
-from legation.credentials.lag import Lag
-from legation.credentials.settings import Hub
+from legation.trust.clusters import Lag
+from legation.credentials.settings import HubAccess
 from legation.credentials.tokens import Tokens
 from legation.errors import Blocked, Failure
-from legation.fleet.handoff import Credential, Deliveries, Joined, NoCredential
-from legation.fleet.view import Fleet
+from legation.hub.results import Credential, Deliveries, JoinState, NoCredential
+from legation.hub.context import Hub
 from legation.kube.queue import WorkQueue
 
 _CA_POLL_SECONDS = 1
@@ -45,20 +45,20 @@ class Found:
 class CredentialReconciler:
     deliveries: Deliveries
 
-    def __init__(self, fleet: Fleet, hub: Hub | None, *, hold: bool) -> None:
-        self._fleet = fleet
-        self._hold = hold
+    def __init__(self, hub: Hub, access: HubAccess | None, *, hold: bool) -> None:
         self._hub = hub
-        self.identities = Identities(fleet)
-        self.lag = Lag(fleet.targets, self.identities.reports, hub)
-        self._tokens = Tokens(fleet, self.identities, hub) if hub else None
+        self._hold = hold
+        self._access = access
+        self.identities = Identities(hub)
+        self.lag = Lag(hub.cache.targets, self.identities.reports, access)
+        self._tokens = Tokens(hub, self.identities, access) if access else None
         # More would only queue in the API server, ahead of revocations and of people's writes.
         self.queue = WorkQueue(
-            "credentials", self._reconcile, self._every_key, workers=6, lane_workers=3, is_urgent=self._is_urgent
+            "credentials", self._reconcile, self.all_keys, workers=6, group_workers=3, is_urgent=self._is_urgent
         )
-        fleet.targets.listen(lambda key, old, new: self.wake(key))
+        hub.cache.targets.listen(lambda key, old, new: self.wake(key))
         self.identities.listen(self.wake)
-        fleet.remarks.listen(self.wake)
+        hub.remarks.listen(self.wake)
         self.identities.reports.listen(self._report_changed)
         for cause in _CAUSES:
             _MINTED.labels(cause)
@@ -68,12 +68,12 @@ class CredentialReconciler:
         return self._tokens is not None
 
     async def run(self) -> None:
-        if self._tokens is None or self._hub is None:
+        if self._tokens is None or self._access is None:
             await self.queue.run()
             return
-        if self._hub.refresh(at_once=True):  # a replica that stood by must not hand out the CA that it started with
+        if self._access.refresh(at_once=True):  # a replica that stood by must not hand out the CA that it started with
             self._hub_changed()
-        await asyncio.gather(self.queue.run(), self._tokens.probe(self.wake), self._follow_ca(self._hub))
+        await asyncio.gather(self.queue.run(), self._tokens.probe(self.wake), self._follow_ca(self._access))
 
     def wake(self, key: Key) -> None:
         self.queue.add(key)
@@ -83,37 +83,37 @@ class CredentialReconciler:
             return NoCredential.WITHHELD
         if self._tokens is None:
             return NoCredential.PENDING
-        held = self._tokens.current(target, times.now())
-        if held is None or held.claims is None or held.recipient != target.spec.credential_recipient:
+        current = self._tokens.current(target, times.now())
+        if current is None or current.claims is None or current.recipient != target.spec.credential_recipient:
             return NoCredential.PENDING
-        content = held.sealed if held.recipient else self._tokens.kubeconfig_of(target, held.token)
-        return Credential(held.claims.id, content) if content else NoCredential.PENDING
+        content = current.sealed if current.recipient else self._tokens.kubeconfig_of(target, current.token)
+        return Credential(current.claims.id, content) if content else NoCredential.PENDING
 
     def newest_token_of(self, key: Key) -> str | None:
         newest = plan.newest_minted(self.identities.secrets_of(key))
         return newest.token_id if newest else None
 
-    def joined(self, key: Key) -> Joined:
+    def joined(self, key: Key) -> JoinState:
         report = self.identities.reports.get(key)
-        return report.joined if report else Joined()
+        return report.joined if report else JoinState()
 
     def pull_secret_of(self, key: Key) -> PullSecretState | None:
         report = self.identities.reports.get(key)
         return report.pull_secret if report else None
 
-    async def _follow_ca(self, hub: Hub) -> None:
+    async def _follow_ca(self, access: HubAccess) -> None:
         while True:
             await asyncio.sleep(_CA_POLL_SECONDS)
-            if hub.refresh():
+            if access.refresh():
                 self._hub_changed()
 
     def _hub_changed(self) -> None:
-        for target in self._fleet.targets:
+        for target in self._hub.cache.targets:
             self.wake(target.key)
         self.lag.announce()
 
     async def _reconcile(self, key: Key) -> datetime | None:
-        target, now = self._fleet.targets.get(key), times.now()
+        target, now = self._hub.cache.targets.get(key), times.now()
         if target is None or target.metadata.deletion_timestamp:
             await self._clear_away(key, target)
             return None
@@ -132,31 +132,31 @@ class CredentialReconciler:
         known = Found(target.status.condition(conditions.CREDENTIAL_READY), target.status.agent_credential)
         if target.revoked and (self._tokens or self.identities.exist_for(target.key)):
             return await self._revoke(target)
-        if self._hold or self._tokens is None or self._hub is None:
+        if self._hold or self._tokens is None or self._access is None:
             if self.identities.was_revoked(target):
                 await self.identities.cut_off(target)
                 return Found(status.LIFTED if self._hold else status.DISABLED)
             if self._hold:
                 return known
-            await self._fleet.pin_revocation(self._fleet.targets, target)
+            await pin_revocation(self._hub.cache.targets, target)
             if self.identities.secrets_of(target.key):
                 return Found(status.NOT_RENEWED, known.credential)
             return Found(status.DISABLED)
         if until := await self.identities.establish(target, now):
             lifted = known.condition is not None and known.condition.reason == "Revoked"
             return Found(status.LIFTED if lifted else None, self._still_held(target, now), until)
-        return await self._keep_fresh(target, self._tokens, self._hub, now)
+        return await self._keep_fresh(target, self._tokens, self._access, now)
 
     async def _revoke(self, target: Target) -> Found:
         try:
             await self.identities.cut_off(target)
         finally:
-            await self._fleet.pin_revocation(self._fleet.targets, target)
+            await pin_revocation(self._hub.cache.targets, target)
         if self._tokens and not self._hold:
             await self.identities.keep_in_place(target)
         return Found(status.REVOKED)
 
-    async def _keep_fresh(self, target: Target, tokens: Tokens, hub: Hub, now: datetime) -> Found:
+    async def _keep_fresh(self, target: Target, tokens: Tokens, access: HubAccess, now: datetime) -> Found:
         await tokens.catch_up(target)
         withdrawal = self.deliveries.withdrawal_for(target.key)
         step = plan.plan_minting(
@@ -171,30 +171,30 @@ class CredentialReconciler:
         if isinstance(step, plan.Mint):
             await tokens.mint(target, step.serial)
             _MINTED.labels(step.cause).inc()
-        held = tokens.current(target, now)
-        if held is None or held.claims is None:
+        current = tokens.current(target, now)
+        if current is None or current.claims is None:
             raise Blocked("MintFailed", "The identity changed while its token was minted; it is tried again.")
         if isinstance(step, plan.Mint):
             reason = "Issued" if step.cause == "First" else "Rotated"
             cause = _CAUSES[step.cause].format(because=withdrawal and withdrawal.because)
-            self._fleet.event(target, reason, f"Minted Secret {held.key[1]} {cause}.")
-        await tokens.repair(target, held)
+            self._hub.status.event(target, reason, f"Minted Secret {current.key[1]} {cause}.")
+        await tokens.repair(target, current)
 
         rendered = self.deliveries.outcome_for(target)
         report = self.identities.reports.get(target.key)
-        awaited = plan.awaited(held, report, rendered.carriers if rendered else None)
+        awaited = plan.awaited(current, report, rendered.token_revisions if rendered else None)
         silent = status.connection(report, now)[0].reason == "HeartbeatMissed"
         given_up = plan.beyond_proof(withdrawal, delivered=self.deliveries.delivers_token_to(target.key), silent=silent)
         secrets = self.identities.secrets_of(target.key)
-        retired = plan.plan_retirement(secrets, held, proven=awaited is None, now=now, given_up=given_up)
+        retired = plan.plan_retirement(secrets, current, proven=awaited is None, now=now, given_up=given_up)
         for secret in retired:
             await self.identities.secrets.delete(secret.key, secret.uid)
-            self._fleet.event(target, "Retired", f"Deleted Secret {secret.key[1]}, whose token is no longer in use.")
-        previous = sum(secret.serial < held.serial for secret in secrets) - len(retired)
-        condition = status.issued(held, held.claims, hub.token_ttl, awaited if previous else None)
-        if previous and rendered is None and _describes(target, held.key[1]):
+            self._hub.status.event(target, "Retired", f"Deleted Secret {secret.key[1]}, whose token is no longer in use.")
+        previous = sum(secret.serial < current.serial for secret in secrets) - len(retired)
+        condition = status.issued(current, current.claims, access.token_ttl, awaited if previous else None)
+        if previous and rendered is None and _describes(target, current.key[1]):
             condition = target.status.condition(conditions.CREDENTIAL_READY) or condition  # just restarted
-        return Found(condition, status.credential(target, held, held.claims, previous), plan.renew_at(held.claims))
+        return Found(condition, status.credential(target, current, current.claims, previous), plan.renew_at(current.claims))
 
     def _failed(self, target: Target, error: Failure) -> Found:
         if isinstance(error, Blocked):
@@ -207,8 +207,8 @@ class CredentialReconciler:
         return Found(conditions.false(conditions.CREDENTIAL_READY, reason, message), credential)
 
     def _still_held(self, target: Target, now: datetime) -> AgentCredential | None:
-        held = self._tokens.current(target, now) if self._tokens else None
-        return target.status.agent_credential if held else None
+        current = self._tokens.current(target, now) if self._tokens else None
+        return target.status.agent_credential if current else None
 
     async def _report(self, target: Target, found: Found, now: datetime) -> datetime | None:
         outcome = self.deliveries.outcome_for(target)
@@ -222,12 +222,12 @@ class CredentialReconciler:
             rendered, delivery = stored if stored and stands else status.RENDERING, target.status.delivery
         connected, lapses = status.connection(self.identities.reports.get(target.key), now)
         fresh = status.summary(target, found.condition, rendered, hold=self._hold)
-        registered = self._fleet.remarks.on(target, conditions.WORKLOADS_REGISTERED) if target.spec.spire else None
-        changeable = self._fleet.remarks.on(target, conditions.CHANGES_READY) if target.spec.changes else None
-        key_trouble = outcome.key_trouble if outcome else target.status.condition(conditions.DELIVERY_KEY_APPLIED)
-        fresh += filter(None, (found.condition, rendered, key_trouble, connected, registered, changeable))
-        await self._fleet.report(
-            self._fleet.targets, target, fresh, now=now, agent_credential=found.credential, delivery=delivery
+        registered = self._hub.remarks.on(target, conditions.WORKLOADS_REGISTERED) if target.spec.spire else None
+        changeable = self._hub.remarks.on(target, conditions.CHANGES_READY) if target.spec.changes else None
+        key_problem = outcome.key_problem if outcome else target.status.condition(conditions.DELIVERY_KEY_APPLIED)
+        fresh += filter(None, (found.condition, rendered, key_problem, connected, registered, changeable))
+        await self._hub.status.write(
+            self._hub.cache.targets, target, fresh, now=now, agent_credential=found.credential, delivery=delivery
         )
         return lapses
 
@@ -235,20 +235,20 @@ class CredentialReconciler:
         """Do not leave a deleted Target's token to the garbage collector, which may be slow or told to orphan it."""
         if not self.identities.exist_for(key) or (self._hold and deleting is None):
             return
-        if deleting is not None or await self._fleet.client.get(self._fleet.targets.resource, key) is None:
+        if deleting is not None or await self._hub.client.get(self._hub.cache.targets.resource, key) is None:
             await self.identities.remove(key)
 
-    def _every_key(self) -> list[Key]:
-        return list({*self._fleet.targets.keys(), *self.identities.owners()})
+    def all_keys(self) -> list[Key]:
+        return list({*self._hub.cache.targets.keys(), *self.identities.owners()})
 
     def _is_urgent(self, key: Key) -> bool:
-        target = self._fleet.targets.get(key)
+        target = self._hub.cache.targets.get(key)
         return target is not None and self.identities.needs_cutting_off(target)
 
-    def _report_changed(self, key: Key, old: Report | None, new: Report | None) -> None:
+    def _report_changed(self, key: Key, old: ReportSummary | None, new: ReportSummary | None) -> None:
         """A plain heartbeat needs no pass: the one that is due when the last would have lapsed will see it."""
         if old and new and old.heard_at and new.heard_at and new.heard_at >= old.heard_at:
-            target = self._fleet.targets.get(key)
+            target = self._hub.cache.targets.get(key)
             connected = target.status.condition(conditions.AGENT_CONNECTED) if target else None
             in_time = status.connection(old, times.now())[0].holds
             if connected and connected.holds and in_time and replace(old, heard_at=new.heard_at) == new:

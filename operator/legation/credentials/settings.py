@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Hub:
+class HubAccess:
     url: str
     ca: bytes
     token_ttl: timedelta

@@ -8,7 +8,7 @@ from legation.api.conditions import AGENT_CONNECTED, CREDENTIAL_READY, READY, RE
 from legation.api.kubeconfig import Claims
 from legation.api.target import AgentCredential, Target
 from legation.credentials import plan
-from legation.credentials.children import ROTATION, Held, Report
+from legation.credentials.children import ROTATION, TokenSecret, ReportSummary
 
 _MISSED_HEARTBEATS = 3
 _SHORTEST_SILENCE = timedelta(seconds=10)
@@ -34,8 +34,8 @@ LIFTED = conditions.false(
 RENDERING = conditions.unknown(RELEASES_RENDERED, "Rendering", "The charts are being rendered and pushed.")
 
 
-def issued(held: Held, claims: Claims, asked: timedelta, awaited: str | None) -> Condition:
-    message = f"Secret {held.key[1]} holds a token that expires at {times.stamp(claims.expires_at)}."
+def issued(current: TokenSecret, claims: Claims, asked: timedelta, awaited: str | None) -> Condition:
+    message = f"Secret {current.key[1]} holds a token that expires at {times.stamp(claims.expires_at)}."
     if (granted := claims.expires_at - claims.issued_at) < asked - timedelta(seconds=5):
         message += f" The cluster caps tokens at {times.format_duration(granted)}."
     if awaited:
@@ -43,13 +43,13 @@ def issued(held: Held, claims: Claims, asked: timedelta, awaited: str | None) ->
     return conditions.true(CREDENTIAL_READY, "Issued", message)
 
 
-def credential(target: Target, held: Held, claims: Claims, previous: int) -> AgentCredential:
+def credential(target: Target, current: TokenSecret, claims: Claims, previous: int) -> AgentCredential:
     request, known = target.rotation_request, target.status.agent_credential
     handled = known.last_handled_rotation if known else None
-    if request is not None and held.annotations.get(ROTATION) == plan.request_mark(request):
+    if request is not None and current.annotations.get(ROTATION) == plan.request_mark(request):
         handled = request[:256]
     return AgentCredential(
-        secret_name=held.key[1],
+        secret_name=current.key[1],
         expires_at=claims.expires_at,
         renew_at=plan.renew_at(claims),
         lifetime=times.format_duration(claims.expires_at - claims.issued_at),
@@ -58,7 +58,7 @@ def credential(target: Target, held: Held, claims: Claims, previous: int) -> Age
     )
 
 
-def connection(report: Report | None, now: datetime) -> tuple[Condition, datetime | None]:
+def connection(report: ReportSummary | None, now: datetime) -> tuple[Condition, datetime | None]:
     """AgentConnected, and when it would lapse. The message is the same for every heartbeat, so none causes a write."""
     if report is None or report.heard_at is None:
         return conditions.false(
@@ -75,13 +75,13 @@ def summary(target: Target, identity: Condition | None, rendered: Condition, *, 
     """Ready, with Reconciling or Stalled. It does not wait for the agent, which is installed from a Ready Target."""
     needed = [] if identity is None or identity.reason == "Disabled" else [identity]
     needed += [rendered] if target.registry_key else []
-    trouble = next((condition for condition in needed if not condition.holds), None)
+    problem = next((condition for condition in needed if not condition.holds), None)
     if hold and identity != REVOKED:
         reason, message = "Held", "The chart value `hold` is set, so nothing is minted, repaired or pushed."
     elif identity is None:
         reason, message = "Progressing", "Minting starts within 15 s, when no earlier token of this name is cached."
-    elif trouble is not None:
-        reason, message = trouble.reason, trouble.message
+    elif problem is not None:
+        reason, message = problem.reason, problem.message
     else:
         return [conditions.true(READY, "Reconciled", "The credential and the charts are up to date.")]
     stalled = reason == "Held" or (reason in _NEEDS_A_PERSON and identity != LIFTED)

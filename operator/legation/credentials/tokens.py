@@ -8,12 +8,12 @@ from legation.api import kubeconfig, names, times
 from legation.api.base import Json, Key
 from legation.api.target import Target
 from legation.credentials import children, plan
-from legation.credentials.children import Held
+from legation.credentials.children import TokenSecret
 from legation.credentials.identity import Identities
 from legation.credentials.probe import Probe, Probed
-from legation.credentials.settings import Hub
+from legation.credentials.settings import HubAccess
 from legation.errors import Blocked, Failure
-from legation.fleet.view import Fleet
+from legation.hub.context import Hub
 from legation.kube import resources, secrets
 from legation.protocol import sealing
 
@@ -21,17 +21,17 @@ _PROBE_SECONDS = 10
 
 
 class Tokens:
-    def __init__(self, fleet: Fleet, identities: Identities, hub: Hub) -> None:
-        self._fleet = fleet
-        self._identities = identities
+    def __init__(self, hub: Hub, identities: Identities, access: HubAccess) -> None:
         self._hub = hub
+        self._identities = identities
+        self._access = access
         self._rejected: dict[Key, str] = {}  # for a Target, the token that the API server no longer accepts
 
-    def current(self, target: Target, now: datetime) -> Held | None:
+    def current(self, target: Target, now: datetime) -> TokenSecret | None:
         """The newest credential, if it is this very Target's own and nothing says that it is dead."""
         account = self._identities.account_of(target)
 
-        def works(held: Held) -> bool:
+        def works(held: TokenSecret) -> bool:
             claims = held.claims
             return (
                 claims is not None
@@ -47,7 +47,7 @@ class Tokens:
         return plan.current(held, last_serial=self._identities.last_serial(target), works=works)
 
     def kubeconfig_of(self, target: Target, token: str) -> str:
-        return kubeconfig.render(server=self._hub.url, ca=self._hub.ca, token=token, target=target.key)
+        return kubeconfig.render(server=self._access.url, ca=self._access.ca, token=token, target=target.key)
 
     async def catch_up(self, target: Target) -> None:
         """Status can be ahead of our watch just after a change of leader. That must not look like a lost Secret."""
@@ -57,9 +57,9 @@ class Tokens:
         cached = self._identities.secrets.get(key)
         if cached is not None and not cached.blank:
             return
-        body = await self._fleet.client.get(resources.SECRETS, key)
-        if body is not None and Held.read(body).ours:
-            self._identities.secrets.absorb(body)
+        body = await self._hub.client.get(resources.SECRETS, key)
+        if body is not None and TokenSecret.read(body).ours:
+            self._identities.secrets.update(body)
 
     async def mint(self, target: Target, serial: int) -> None:
         """The empty Secret records the intent. One write then adds the token and the request that it answers."""
@@ -70,7 +70,7 @@ class Tokens:
         if not secret.blank:
             return  # the cache was behind
         account = target.metadata.namespace, names.identity(target.metadata.name)
-        token = await self._fleet.client.request_token(account, self._hub.token_ttl, (secret.key[1], secret.uid))
+        token = await self._hub.client.request_token(account, self._access.token_ttl, (secret.key[1], secret.uid))
         claims = await self._vetted(target, token)
         record = {
             children.TOKEN_ID: claims.id,
@@ -85,7 +85,7 @@ class Tokens:
         await self._identities.secrets.patch(secret.key, secret.uid, patch)
         self._rejected.pop(target.key, None)
 
-    async def repair(self, target: Target, held: Held) -> None:
+    async def repair(self, target: Target, held: TokenSecret) -> None:
         """Sealing gives other bytes each time, and so another chart. It is repeated only for another kubeconfig."""
         wanted = children.secret(target, held.serial)
         expected = children.fingerprint(self.kubeconfig_of(target, held.token).encode())
@@ -97,12 +97,12 @@ class Tokens:
 
     async def probe(self, wake: Callable[[Key], None]) -> None:
         """Look for dead tokens, for ever."""
-        probe = Probe(self._fleet.client)
+        probe = Probe(self._hub.client)
         while True:
             now = times.now()
             tokens = [
                 Probed(target.key, held.claims.id, held.claims.signer, held.token)
-                for target in self._fleet.targets
+                for target in self._hub.cache.targets
                 if not target.revoked and (held := self.current(target, now)) and held.claims
             ]
             for dead in await probe.dead(tokens):
@@ -119,7 +119,7 @@ class Tokens:
             )
         if plan.renew_at(claims) <= times.now():
             raise Blocked("MintFailed", "A new token is already due for renewal; set the operator's clock right.")
-        if target.key in self._rejected and not await self._fleet.client.accepts(token):
+        if target.key in self._rejected and not await self._hub.client.accepts(token):
             raise Blocked("MintFailed", "The API server refuses the tokens that it issues; check its signing keys.")
         return claims
 

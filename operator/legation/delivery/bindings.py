@@ -9,7 +9,8 @@ from legation.api.target import Target
 from legation.delivery.graph import Graph
 from legation.delivery.selection import rank
 from legation.errors import Blocked
-from legation.fleet.view import Fleet, not_granted
+from legation.hub.context import Hub
+from legation.hub.grants import not_granted
 from legation.kube.client import ApiError
 from legation.kube.queue import WorkQueue
 from legation.kube.resources import key_of
@@ -22,41 +23,41 @@ def _not_ready(reason: str, message: str) -> Condition:
 
 
 class BindingReconcilers:
-    def __init__(self, fleet: Fleet, graph: Graph) -> None:
-        self._fleet = fleet
+    def __init__(self, hub: Hub, graph: Graph) -> None:
+        self._hub = hub
         self._graph = graph
-        self.profiles = WorkQueue("profiles", self._reconcile_profile, fleet.profiles.keys, workers=4)
-        self.bindings = WorkQueue("bindings", self._reconcile_binding, fleet.bindings.keys, workers=8)
-        self.releases = WorkQueue("releases", self._reconcile_release, fleet.releases.keys, workers=4)
+        self.profiles = WorkQueue("profiles", self._reconcile_profile, hub.cache.profiles.keys, workers=4)
+        self.bindings = WorkQueue("bindings", self._reconcile_binding, hub.cache.bindings.keys, workers=8)
+        self.releases = WorkQueue("releases", self._reconcile_release, hub.cache.releases.keys, workers=4)
 
     async def _reconcile_profile(self, key: Key) -> None:
-        profile = self._fleet.profiles.get(key)
+        profile = self._hub.cache.profiles.get(key)
         if profile is None or profile.metadata.deletion_timestamp:
             return  # its bindings are the garbage collector's
         targets = self._graph.targets_of_profile(profile)
         wanted = {(key[0], names.profile_binding(key[1], *target.key)): target.key for target in targets}
         ours = (b for b in self._graph.bindings_by_profile[key] if keys.is_ours(b.metadata.labels))
-        writes = [self._fleet.bindings.delete(b.key, b.metadata.uid) for b in ours if b.key not in wanted]
+        writes = [self._hub.cache.bindings.delete(b.key, b.metadata.uid) for b in ours if b.key not in wanted]
         writes += [
             self._put(_binding(profile, name, target))
             for name, target in wanted.items()
-            if not _agrees(self._fleet.bindings.get(name), profile, target)
+            if not _agrees(self._hub.cache.bindings.get(name), profile, target)
         ]
         failures: list[BaseException] = []
         for start in range(0, len(writes), _WRITES_AT_ONCE):
             batch = await asyncio.gather(*writes[start : start + _WRITES_AT_ONCE], return_exceptions=True)
             failures += filter(None, batch)
-        ready = self._release_trouble(profile.release_key)
+        ready = self._release_problem(profile.release_key)
         if failures:
             reason = failures[0].reason if isinstance(failures[0], Blocked) else "BindFailed"
             ready = _not_ready(reason, str(failures[0]))
         ready = ready or conditions.true(conditions.READY, "Bound", "Every matching Target has a ReleaseBinding.")
-        await self._fleet.report(self._fleet.profiles, profile, [ready], matched_targets=len(targets))
+        await self._hub.status.write(self._hub.cache.profiles, profile, [ready], matched_targets=len(targets))
         if failures:
             raise failures[0]
 
     async def _put(self, body: Json) -> None:
-        store, key = self._fleet.bindings, key_of(body)
+        store, key = self._hub.cache.bindings, key_of(body)
         if (binding := store.get(key)) is None:
             try:
                 await store.create(body)
@@ -69,19 +70,19 @@ class BindingReconcilers:
             raise Blocked("Conflict", f"ReleaseBinding {key[1]} exists without the label {keys.OURS}; delete it.")
 
     async def _reconcile_binding(self, key: Key) -> None:
-        if binding := self._fleet.bindings.get(key):
-            await self._fleet.report(self._fleet.bindings, binding, [self._binding_state(binding)])
+        if binding := self._hub.cache.bindings.get(key):
+            await self._hub.status.write(self._hub.cache.bindings, binding, [self._binding_state(binding)])
 
     def _binding_state(self, binding: ReleaseBinding) -> Condition:
-        source = self._fleet.profiles.get(binding.profile_key) or binding
-        if not self._fleet.may_refer(source, Target, binding.target_key):
+        source = self._hub.cache.profiles.get(binding.profile_key) or binding
+        if not self._hub.grants.may_refer(source, Target, binding.target_key):
             return _not_ready("NotGranted", not_granted(source, Target, binding.target_key))
-        if (target := self._fleet.targets.get(binding.target_key)) is None:
+        if (target := self._hub.cache.targets.get(binding.target_key)) is None:
             name = "/".join(binding.target_key)
             return _not_ready("TargetNotFound", f"Target {name} does not exist; create it or correct targetRef.")
-        if trouble := self._release_trouble(binding.release_key):
-            return trouble
-        own = self._graph.candidate(self._fleet.releases[binding.release_key])
+        if problem := self._release_problem(binding.release_key):
+            return problem
+        own = self._graph.candidate(self._hub.cache.releases[binding.release_key])
         rivals = (other for other in self._graph.candidates(target) if other.unique_name == own.unique_name)
         winner = min([own, *rivals], key=lambda candidate: rank(candidate.release))
         if winner.release.key != own.release.key:
@@ -92,12 +93,12 @@ class BindingReconcilers:
         return conditions.true(conditions.READY, "Bound", "The Release is among those rendered for the Target.")
 
     async def _reconcile_release(self, key: Key) -> None:
-        if release := self._fleet.releases.get(key):
+        if release := self._hub.cache.releases.get(key):
             resolved = conditions.true(conditions.READY, "Resolved", "The ComponentVersion is there.")
-            await self._fleet.report(self._fleet.releases, release, [self._release_trouble(key) or resolved])
+            await self._hub.status.write(self._hub.cache.releases, release, [self._release_problem(key) or resolved])
 
-    def _release_trouble(self, key: Key) -> Condition | None:
-        if (release := self._fleet.releases.get(key)) is None:
+    def _release_problem(self, key: Key) -> Condition | None:
+        if (release := self._hub.cache.releases.get(key)) is None:
             return _not_ready(
                 "ReleaseNotFound", f"Release {'/'.join(key)} does not exist; create it or correct releaseRef."
             )

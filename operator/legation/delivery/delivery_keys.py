@@ -8,10 +8,10 @@ from legation.api.base import Json, Key
 from legation.delivery import encryption
 from legation.delivery.encryption import DeliveryKey
 from legation.errors import Blocked
-from legation.fleet.view import Fleet
+from legation.hub.context import Hub
 from legation.kube.client import ApiError
 from legation.kube.resources import SECRETS, key_of
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +28,12 @@ def _parse(body: Json) -> _Entry:
 
 
 class DeliveryKeys:
-    def __init__(self, fleet: Fleet, changed: Callable[[Key], None]) -> None:
+    def __init__(self, hub: Hub, changed: Callable[[Key], None]) -> None:
         """`changed` is told of each Target whose key is replaced or removed."""
         selector = f"{keys.OURS},{keys.COMPONENT}={encryption.COMPONENT}"
-        self._store = Store(fleet.client, SECRETS, _parse, labelSelector=selector)
+        self._store = Informer(hub.client, SECRETS, _parse, labelSelector=selector)
         self._store.listen(lambda _, old, new: changed(old.target) if old and old != new else None)
-        fleet.stores.append(self._store)
+        hub.stores.append(self._store)
 
     def targets(self) -> list[Key]:
         return [entry.target for entry in self._store if self.exists_for(entry.target)]

@@ -11,32 +11,33 @@ from legation.api.release import ComponentVersion, Release
 from legation.api.target import Target
 from legation.delivery.selection import Candidate, Installed, Selection, select
 from legation.errors import Blocked
-from legation.fleet.view import Fleet, not_granted
+from legation.hub.context import Hub
+from legation.hub.grants import not_granted
 
 
 class Graph:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self.bindings_by_target = fleet.bindings.index(lambda binding: binding.target_key)
-        self.bindings_by_release = fleet.bindings.index(lambda binding: binding.release_key)
-        self.bindings_by_profile = fleet.bindings.index(lambda binding: binding.profile_key)
-        self.profiles_in = fleet.profiles.index(lambda profile: profile.metadata.namespace)
-        self.profiles_by_release = fleet.profiles.index(lambda profile: profile.release_key)
-        self.releases_by_component = fleet.releases.index(lambda release: release.component_key)
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self.bindings_by_target = hub.cache.bindings.index(lambda binding: binding.target_key)
+        self.bindings_by_release = hub.cache.bindings.index(lambda binding: binding.release_key)
+        self.bindings_by_profile = hub.cache.bindings.index(lambda binding: binding.profile_key)
+        self.profiles_in = hub.cache.profiles.index(lambda profile: profile.metadata.namespace)
+        self.profiles_by_release = hub.cache.profiles.index(lambda profile: profile.release_key)
+        self.releases_by_component = hub.cache.releases.index(lambda release: release.component_key)
 
     def profiles_near(self, namespace: str) -> list[Profile]:
         """The Profiles that could select a Target of this namespace."""
-        origins = (entry for grant in self._fleet.grants_in[namespace] for entry in grant.spec.from_)
+        origins = (entry for grant in self._hub.cache.grants_in[namespace] for entry in grant.spec.from_)
         namespaces = {namespace, *(entry.namespace for entry in origins if entry.kind == "Profile")}
         return [profile for near in sorted(namespaces) for profile in self.profiles_in[near]]
 
     def selects(self, profile: Profile, target: Target) -> bool:
         matches = profile.spec.target_selector.matches(target.metadata.labels)
-        return matches and self._fleet.may_refer(profile, Target, target.key)
+        return matches and self._hub.grants.may_refer(profile, Target, target.key)
 
     def targets_of_profile(self, profile: Profile) -> list[Target]:
-        namespaces = {profile.metadata.namespace, *(grant.metadata.namespace for grant in self._fleet.grants)}
-        targets = (target for namespace in sorted(namespaces) for target in self._fleet.targets_in[namespace])
+        namespaces = {profile.metadata.namespace, *(grant.metadata.namespace for grant in self._hub.cache.grants)}
+        targets = (target for namespace in sorted(namespaces) for target in self._hub.cache.targets_in[namespace])
         return [target for target in targets if self.selects(profile, target)]
 
     def targets_of_release(self, release: Key) -> set[Key]:
@@ -49,13 +50,13 @@ class Graph:
     def select(self, target: Target, pushed: Mapping[str, Installed]) -> Selection:
         """A Profile or binding that comes to name a missing Release keeps in place the one that it named before."""
         references = self._references(target)
-        missing = {via: key for via, key in references.items() if self._fleet.releases.get(key) is None}
+        missing = {via: key for via, key in references.items() if self._hub.cache.releases.get(key) is None}
         gone = []
         for label, installed in pushed.items():
             previous = installed.stand_in(label)
             if previous.key in references.values() or not (via := [v for v in installed.via if v in missing]):
                 continue
-            if self._fleet.releases.get(previous.key):
+            if self._hub.cache.releases.get(previous.key):
                 references |= dict.fromkeys(via, previous.key)
             else:
                 gone.append(Candidate(previous, None, Blocked("ReleaseNotFound", "it is gone, and left installed.")))
@@ -74,7 +75,7 @@ class Graph:
         bindings = (
             binding
             for binding in self.bindings_by_target[target.key]
-            if binding.profile_key is None and self._fleet.may_refer(binding, Target, target.key)
+            if binding.profile_key is None and self._hub.grants.may_refer(binding, Target, target.key)
         )
         sources: list[Profile | ReleaseBinding] = [*profiles, *bindings]
         return {f"{type(source).__name__} {'/'.join(source.key)}": source.release_key for source in sources}
@@ -83,22 +84,22 @@ class Graph:
         bound: defaultdict[Key, list[str]] = defaultdict(list)
         for via, key in sorted(references.items()):
             bound[key].append(via)
-        releases = filter(None, map(self._fleet.releases.get, bound))
+        releases = filter(None, map(self._hub.cache.releases.get, bound))
         return [replace(self.candidate(release), via=tuple(bound[release.key])) for release in releases]
 
     def candidate(self, release: Release) -> Candidate:
         key = release.component_key
-        if not self._fleet.may_refer(release, ComponentVersion, key):
+        if not self._hub.grants.may_refer(release, ComponentVersion, key):
             return Candidate(release, None, Blocked("NotGranted", not_granted(release, ComponentVersion, key)))
-        if (component := self._fleet.components.get(key)) is None:
+        if (component := self._hub.cache.components.get(key)) is None:
             message = f"ComponentVersion {'/'.join(key)} does not exist; create it or correct componentVersionRef."
             return Candidate(release, None, Blocked("ComponentVersionNotFound", message))
         return Candidate(release, release.spec.unique_name or component.spec.component_ref.name, component.spec.chart)
 
     def registry_of(self, target: Target, key: Key) -> Registry:
-        if not self._fleet.may_refer(target, Registry, key):
+        if not self._hub.grants.may_refer(target, Registry, key):
             raise Blocked("NotGranted", not_granted(target, Registry, key))
-        if (registry := self._fleet.registries.get(key)) is None:
+        if (registry := self._hub.cache.registries.get(key)) is None:
             raise Blocked(
                 "RegistryNotFound", f"Registry {'/'.join(key)} does not exist; create it or correct renderRegistryRef."
             )

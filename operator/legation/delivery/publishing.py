@@ -12,7 +12,7 @@ from legation.delivery.encryption import DeliveryKey
 from legation.delivery.pull_trial import PullLogin, SealedLogin
 from legation.delivery.selection import Candidate, Selection, secret_name
 from legation.errors import Blocked
-from legation.fleet.handoff import Credential, NoCredential
+from legation.hub.results import Credential, NoCredential
 from legation.oci import versions
 from legation.oci.chart import Chart
 from legation.oci.client import RegistryClient
@@ -22,7 +22,7 @@ from legation.oci.versions import Version
 @dataclass(frozen=True)
 class Published:
     delivery: Delivery
-    carriers: dict[str, str | None]
+    token_revisions: dict[str, str | None]
     problems: list[Blocked]
     pushed: bool
     kept: list[tuple[str, Version]]
@@ -87,12 +87,12 @@ async def publish(
         kept[path] = fresh
 
     releases, problems = [], []
-    carriers: dict[str, str | None] = dict.fromkeys(selection.awaits_credential)
+    token_revisions: dict[str, str | None] = dict.fromkeys(selection.awaits_credential)
     for path, (unique_name, candidate) in zip(wrappers, selection.chosen.items(), strict=True):
         release, chart = candidate.release, candidate.chart
         given = contents.credential if release.wants_credential else NoCredential.WITHHELD
         if release.wants_credential:
-            carriers[unique_name] = None
+            token_revisions[unique_name] = None
         # The last bundle serves until SPIRE is back.
         if release.wants_spire and isinstance(spire, Blocked) and not (found[path] and spire.reason == "AwaitingSpire"):
             problems.append(Blocked(spire.reason, f"Release {candidate.label}: {spire}"))
@@ -112,7 +112,7 @@ async def publish(
             )
             await settle(path, make, Version())
             if isinstance(given, Credential):
-                carriers[unique_name] = str(kept[path])
+                token_revisions[unique_name] = str(kept[path])
         elif found[path]:
             kept[path] = found[path][-1]
         elif unique_name not in installed and unique_name not in shown and not target.takes_over_a_cluster:
@@ -138,7 +138,7 @@ async def publish(
     await settle(bootstrap, whole, floor)
     return Published(
         Delivery(repository=registry.url(bootstrap), version=str(kept[bootstrap]), releases=tuple(releases)),
-        carriers,
+        token_revisions,
         problems,
         pushed=fresh in kept.values(),
         kept=[(registry.path(path), version) for path, version in kept.items()],

@@ -12,7 +12,7 @@ from legation.api.report import PullSecretState
 from legation.api.target import Target
 from legation.delivery.pull_trial import PullLogin
 from legation.errors import Blocked
-from legation.fleet.view import Fleet
+from legation.hub.context import Hub
 from legation.kube import resources, secrets
 from legation.oci.access import login_from_secret
 from legation.protocol import pull_login
@@ -23,10 +23,10 @@ _LOGIN_LIMIT = 16 * 1024
 
 class PullSecrets:
     def __init__(
-        self, fleet: Fleet, reported: Callable[[Key], PullSecretState | None], changed: Callable[[Key], None]
+        self, hub: Hub, reported: Callable[[Key], PullSecretState | None], changed: Callable[[Key], None]
     ) -> None:
         """`reported` gives what a Target's agent last said, and `changed` is told of a Registry with another login."""
-        self._fleet = fleet
+        self._hub = hub
         self._reported = reported
         self._changed = changed
         self._read: dict[Key, tuple[tuple[str, int], float, PullLogin | Blocked]] = {}
@@ -43,8 +43,8 @@ class PullSecrets:
             return None, None
         if isinstance(login, Blocked):
             return conditions.false(kind, login.reason, str(login)), None
-        users = self._fleet.targets_by_registry[registry.key]
-        targets = [target for target in users if self._fleet.may_refer(target, Registry, registry.key)]
+        users = self._hub.cache.targets_by_registry[registry.key]
+        targets = [target for target in users if self._hub.grants.may_refer(target, Registry, registry.key)]
         pending = [
             PendingTarget(target="/".join(target.key), message=obstacle)
             for target in targets
@@ -78,7 +78,7 @@ class PullSecrets:
 
     async def _fetch(self, key: Key, host: str) -> PullLogin | Blocked:
         label = "/".join(key)
-        if (secret := await self._fleet.client.get(resources.SECRETS, key)) is None:
+        if (secret := await self._hub.client.get(resources.SECRETS, key)) is None:
             return Blocked("SecretNotFound", f"Secret {label} does not exist; create it or correct the Registry.")
         try:
             login = login_from_secret(secrets.decode(secret), host)

@@ -6,7 +6,7 @@ from legation.api import conditions, names
 from legation.api.base import Changeable, Condition
 from legation.api.registry import RegistrySpec
 from legation.api.target import Target
-from legation.fleet.handoff import Joined, Withdrawal
+from legation.hub.results import JoinState, Withdrawal
 
 Form = Literal["Encrypted", "Sealed", "Clear"]
 
@@ -27,7 +27,7 @@ def address_of(registry: RegistrySpec) -> str:
 
 
 def following(
-    before: Readers, target: Target, *, key: str, joined: Joined, registry: str, releases: tuple[str, ...]
+    before: Readers, target: Target, *, key: str, joined: JoinState, registry: str, releases: tuple[str, ...]
 ) -> Readers:
     """A cluster that gets its token in the clear goes on doing so until it has shown that it has the key."""
     uid, asked = target.metadata.uid, target.spec.credential_delivery
@@ -54,7 +54,7 @@ def withdrawal(before: Readers, after: Readers, token: str | None) -> Withdrawal
     return Withdrawal(token=token, because=because, by_release=not set(before.releases) <= set(after.releases))
 
 
-def key_trouble(target: Target, readers: Readers, joined: Joined) -> Condition | None:
+def key_problem(target: Target, readers: Readers, joined: JoinState) -> Condition | None:
     reported = joined.key_fingerprints
     if not (readers.key and readers.releases) or readers.key in (reported or ()):
         return None

@@ -13,8 +13,9 @@ from legation.api.base import Key
 from legation.api.registry import Registry, RegistrySpec
 from legation.delivery.pull_secrets import PullSecrets
 from legation.errors import Blocked
-from legation.fleet.cloud_logins import CloudLogins
-from legation.fleet.view import Fleet, edited
+from legation.hub.cloud_logins import CloudLogins
+from legation.hub.context import Hub
+from legation.hub.watches import edited
 from legation.kube import resources, secrets
 from legation.kube.queue import WorkQueue
 from legation.oci.access import Access, login_from_secret
@@ -30,32 +31,32 @@ _LINGER_SECONDS = 60
 class Registries:
     cloud_logins: CloudLogins
 
-    def __init__(self, fleet: Fleet, pull_secrets: PullSecrets, recovered: Callable[[Key], None]) -> None:
+    def __init__(self, hub: Hub, pull_secrets: PullSecrets, recovered: Callable[[Key], None]) -> None:
         self._pull_secrets = pull_secrets
         self._ping_due: dict[Key, datetime] = {}
-        self._fleet = fleet
+        self._hub = hub
         self._recovered = recovered
         self._clients: dict[Key, RegistryClient] = {}
         self._accesses: dict[tuple[Key, str], Access] = {}
         self._read: dict[Key, tuple[RegistrySpec, float, Blocked | None]] = {}
         self._locks: defaultdict[Key, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._closing: set[asyncio.Task[None]] = set()
-        self.queue = WorkQueue("registries", self._reconcile, fleet.registries.keys, lane_workers=4, max_backoff=10)
-        fleet.registries.listen(self._changed)
+        self.queue = WorkQueue("registries", self._reconcile, hub.cache.registries.keys, group_workers=4, max_backoff=10)
+        hub.cache.registries.listen(self._changed)
 
     async def client_for(self, registry: Registry) -> RegistryClient:
         key = registry.key
         async with self._locks[key]:
-            spec, read_at, trouble = self._read.get(key, (None, 0.0, None))
+            spec, read_at, problem = self._read.get(key, (None, 0.0, None))
             if spec != registry.spec or monotonic() - read_at > _REREAD_SECONDS:
                 try:
                     self._use(key, await self._access(registry))
-                    trouble = None
+                    problem = None
                 except Blocked as error:
-                    trouble = error
-                self._read[key] = registry.spec, monotonic(), trouble
-        if trouble:
-            raise Blocked(trouble.reason, str(trouble))
+                    problem = error
+                self._read[key] = registry.spec, monotonic(), problem
+        if problem:
+            raise Blocked(problem.reason, str(problem))
         return self._clients[key]
 
     def last_access(self, key: Key, host: str) -> Access | None:
@@ -107,14 +108,14 @@ class Registries:
         return Access(spec.hostname, spec.plain_http, login, ca)
 
     async def _secret(self, key: Key) -> dict[str, bytes]:
-        if (secret := await self._fleet.client.get(resources.SECRETS, key)) is None:
+        if (secret := await self._hub.client.get(resources.SECRETS, key)) is None:
             raise Blocked(
                 "SecretNotFound", f"Secret {'/'.join(key)} does not exist; create it or correct the Registry."
             )
         return secrets.decode(secret)
 
     async def _reconcile(self, key: Key) -> datetime | None:
-        if (registry := self._fleet.registries.get(key)) is None:
+        if (registry := self._hub.cache.registries.get(key)) is None:
             return None
         ready, failure = (
             conditions.true(conditions.READY, "Reachable", "The registry answers and accepts the login."),
@@ -128,7 +129,7 @@ class Registries:
             self._recovered(key)
         delivered, progress = await self._pull_secrets.progress(registry)
         fresh = [ready, delivered] if delivered else [ready]
-        await self._fleet.report(self._fleet.registries, registry, fresh, pull_secret=progress)
+        await self._hub.status.write(self._hub.cache.registries, registry, fresh, pull_secret=progress)
         if failure:
             raise failure
         return min(due, times.now() + _RECHECK_PULL_SECRET) if delivered else due
@@ -139,7 +140,7 @@ class Registries:
         if due is None or times.now() >= due:
             await (await self.client_for(registry)).ping()
             due = times.now() + _RECHECK
-            if not edited(registry, self._fleet.registries.get(registry.key)):
+            if not edited(registry, self._hub.cache.registries.get(registry.key)):
                 self._ping_due[registry.key] = due
         return due
 

@@ -13,7 +13,7 @@ from legation.api.target import RenderedRelease, Target
 from legation.delivery import encryption, flux, joining, pull_trial
 from legation.delivery.encryption import DeliveryKey
 from legation.delivery.pull_trial import PullLogin, SealedLogin
-from legation.fleet.handoff import Credential
+from legation.hub.results import Credential
 from legation.kube import secrets
 from legation.kube.resources import CONFIG_MAPS, SECRETS
 from legation.oci.chart import Chart, pack
@@ -85,11 +85,11 @@ def bootstrap(
         if release.name in agents:
             install["spec"]["valuesFrom"] = [encryption.VALUES_FROM]
         objects += [source, install]
-    if offer and (carriers := [release for release in releases if release.name in agents]):
+    if offer and (token_revisions := [release for release in releases if release.name in agents]):
         urls = [registry.url(target.bootstrap_repository), *(release.repository for release in releases)]
         pulls = [(url, flux.NEWEST) for url in urls]
         pulls += [(url, ref) for url, ref in map(_address, charts) if flux.is_on(registry, url)]
-        accounts = {names.install(release.name): agents[release.name] for release in carriers}
+        accounts = {names.install(release.name): agents[release.name] for release in token_revisions}
         objects += pull_trial.objects(offer, target, registry, pulls=pulls, agents=accounts)
     return _chart(target.bootstrap_chart, version, objects, _BOOTSTRAP_TEMPLATE, key)
 

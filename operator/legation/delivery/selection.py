@@ -87,10 +87,10 @@ def select(
     winners: dict[str, tuple[str, Candidate]] = {}
     problems, waiting = list(dangling), []
     for candidate in sorted(candidates, key=lambda candidate: rank(candidate.release)):
-        if isinstance(trouble := candidate.chart, Blocked):
-            problems.append(Blocked(trouble.reason, f"Release {candidate.label}: {trouble}"))
-            candidate = _as_last_pushed(candidate, trouble, pushed.get(candidate.label))
-            if candidate.unique_name is None and trouble.reason != "NotGranted":
+        if isinstance(problem := candidate.chart, Blocked):
+            problems.append(Blocked(problem.reason, f"Release {candidate.label}: {problem}"))
+            candidate = _as_last_pushed(candidate, problem, pushed.get(candidate.label))
+            if candidate.unique_name is None and problem.reason != "NotGranted":
                 candidate = replace(candidate, unique_name=in_status.get(candidate.label))
         if candidate.unique_name is not None:
             # By install name, so that no two uniqueNames can claim the same objects on the target.
@@ -100,12 +100,12 @@ def select(
     return Selection(dict(sorted(winners.values(), key=lambda winner: winner[0])), tuple(problems), tuple(waiting))
 
 
-def _as_last_pushed(candidate: Candidate, trouble: Blocked, before: Installed | None) -> Candidate:
+def _as_last_pushed(candidate: Candidate, problem: Blocked, before: Installed | None) -> Candidate:
     if before is None:
         return candidate
-    if trouble.reason == "ReleaseNotFound" or before.component != "/".join(candidate.release.component_key):
+    if problem.reason == "ReleaseNotFound" or before.component != "/".join(candidate.release.component_key):
         return replace(candidate, unique_name=before.unique_name)
-    if trouble.reason == "NotGranted":
+    if problem.reason == "NotGranted":
         return candidate  # the grant that it was pushed under is withdrawn
     # Its ComponentVersion has gone, but its values still fit that chart, and new tokens must go on arriving.
     return replace(candidate, unique_name=before.unique_name, chart=before.chart)

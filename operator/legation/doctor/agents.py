@@ -8,12 +8,12 @@ from legation import clientconfig, pki
 from legation.api import conditions, times
 from legation.api.target import Target
 from legation.doctor import probes
-from legation.doctor.findings import Finding, Unknowable, failed, not_checked, ok, warning
+from legation.doctor.findings import Finding, CannotCheckError, failed, not_checked, ok, warning
 from legation.doctor.hub import validity
 from legation.doctor.install import Install, Operator
 from legation.kube import resources, secrets
 from legation.kube.client import ApiError
-from legation.protocol import desk
+from legation.protocol import spire_admin
 from legation.spire.settings import host_and_port
 
 _URL = "controller.agent.apiserverURL"
@@ -66,7 +66,7 @@ async def _issued_ca(install: Install) -> str:
             with contextlib.suppress(LookupError, ValueError):
                 cluster = clientconfig.parse(data["kubeconfig"]).clusters[0].cluster
                 return pki.bundle_in(cluster.certificate_authority_data)
-    raise Unknowable("The CA for agents is in no ConfigMap or Secret, and no Target has been given it yet.")
+    raise CannotCheckError("The CA for agents is in no ConfigMap or Secret, and no Target has been given it yet.")
 
 
 async def tokens(install: Install) -> AsyncIterator[Finding]:
@@ -76,7 +76,7 @@ async def tokens(install: Install) -> AsyncIterator[Finding]:
         if (credential := target.status.agent_credential) and credential.lifetime
     ]
     if not held:
-        raise Unknowable("No Target has a token yet, and only a token shows the cluster's cap.")
+        raise CannotCheckError("No Target has a token yet, and only a token shows the cluster's cap.")
     now = times.now() + install.client.clock_offset()
     if expired := [target for target, credential in held if credential.expires_at <= now]:
         yield failed(
@@ -104,7 +104,7 @@ async def gateway(install: Install) -> AsyncIterator[Finding]:
     access = trust.status.gateway if trust else None
     try:
         url = (await install.operator()).flag("gateway-url").rstrip("/")
-    except (Unknowable, ApiError):
+    except (CannotCheckError, ApiError):
         if access is None:
             raise
         url = access.url
@@ -119,10 +119,10 @@ async def gateway(install: Install) -> AsyncIterator[Finding]:
     if behind := trust.status.agents.behind + trust.status.agents.need_recreate:
         yield warning(f"Hosts that lack the present trust: {behind}.", "See which and why in `legation trust status`.")
     if access is None:
-        raise Unknowable(f"The AgentTrust does not have the CA of {url} yet.")
+        raise CannotCheckError(f"The AgentTrust does not have the CA of {url} yet.")
 
     async def attempt() -> Finding:
-        if (status := await probes.status_of("POST", url + desk.path("bundle"), access.ca_bundle)) != 401:
+        if (status := await probes.status_of("POST", url + spire_admin.path("bundle"), access.ca_bundle)) != 401:
             return failed(
                 f"{url} answers HTTP {status}, where the gateway would ask for a token.",
                 "Point gateway.url, and any Ingress or load balancer behind it, at the gateway's Service.",

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 
 from legation.doctor import accounts, agents, hub
-from legation.doctor.findings import Finding, Unknowable, failed, not_checked
+from legation.doctor.findings import Finding, CannotCheckError, failed, not_checked
 from legation.doctor.install import Install
 from legation.errors import Failure
 from legation.kube.client import ApiError, AuthenticationError
@@ -42,7 +42,7 @@ async def _findings(check: Check, install: Install) -> list[Finding]:
     try:
         async for finding in check(install):
             findings.append(finding)
-    except Unknowable as error:
+    except CannotCheckError as error:
         findings.append(not_checked(str(error)))
     except ApiError as error:
         fix = "Try again; if it stays so, see the API server's log."

@@ -30,5 +30,5 @@ def not_checked(detail: str) -> Finding:
     return Finding("not checked", detail)
 
 
-class Unknowable(Exception):
+class CannotCheckError(Exception):
     """This user cannot find out, which says nothing against the installation."""

@@ -10,7 +10,7 @@ from legation.api import keys, times
 from legation.api.release import Release
 from legation.doctor.findings import Finding, failed, not_checked, ok, warning
 from legation.doctor.install import Install
-from legation.fleet.view import resource_of
+from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.kube.client import ApiError
 

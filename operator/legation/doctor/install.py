@@ -9,10 +9,10 @@ from legation.api import trust
 from legation.api.base import Json, Key
 from legation.api.target import Target
 from legation.api.trust import AgentTrust
-from legation.doctor.findings import Unknowable
+from legation.doctor.findings import CannotCheckError
 from legation.errors import Failure
-from legation.fleet.view import resource_of
-from legation.frontend import Kind
+from legation.hub.resources import resource_of
+from legation.client.actions import Kind
 from legation.kube import resources, secrets
 from legation.kube.client import ApiError, Client
 
@@ -77,7 +77,7 @@ class Install:
 
     async def operator(self) -> Operator:
         if len(found := await self.operators) != 1:
-            raise Unknowable("This needs the settings of the one operator.")
+            raise CannotCheckError("This needs the settings of the one operator.")
         return found[0]
 
     async def trust(self) -> AgentTrust | None:
@@ -90,9 +90,9 @@ class Install:
             bodies = await self.client.list(resource_of(kind), namespace)
         except ApiError as error:
             if error.status == 404:
-                raise Unknowable(f"This cluster has no kind {kind.__name__}.") from None
+                raise CannotCheckError(f"This cluster has no kind {kind.__name__}.") from None
             if error.status == 403 and kind.namespaced and not namespace:
-                raise Unknowable(f"You may not list {kind.plural} in every namespace; name one with -n.") from None
+                raise CannotCheckError(f"You may not list {kind.plural} in every namespace; name one with -n.") from None
             raise
         return [kind.model_validate(body) for body in bodies]
 
@@ -111,7 +111,7 @@ class Install:
             except Failure:
                 found = []
             if not found:
-                raise Unknowable(
+                raise CannotCheckError(
                     "You may not search for the operator's Deployment; say where it is with --operator-namespace."
                 ) from None
         return [Operator(*resources.key_of(body), body["spec"]["template"]["spec"]) for body in found]

@@ -7,21 +7,21 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from legation.api import spiffe, times
-from legation.errors import Failure, NotYours
-from legation.fleet.attestation import Attestation
-from legation.fleet.heartbeats import Heartbeats
-from legation.fleet.installation import Installation
-from legation.fleet.records import Agent, Record, Records
-from legation.gateway.allowances import AtOnce
+from legation.errors import Failure, NotAssignedError
+from legation.hub.attestation import Attestation
+from legation.hub.heartbeats import Heartbeats
+from legation.hub.installation import Installation
+from legation.hub.host_records import Agent, HostRecord, HostRecords
+from legation.gateway.ratelimit import ConcurrencyLimit
 from legation.protocol import codes, messages, signing
 from legation.protocol.messages import PublicKeys
 
 
-class Unauthorized(Failure):
+class UnauthorizedError(Failure):
     pass
 
 
-class Forbidden(Failure):
+class ForbiddenError(Failure):
     pass
 
 
@@ -40,24 +40,24 @@ class Call:
 
 class Callers:
     def __init__(
-        self, records: Records, heartbeats: Heartbeats, installation: Installation, attestation: Attestation
+        self, records: HostRecords, heartbeats: Heartbeats, installation: Installation, attestation: Attestation
     ) -> None:
         self._records = records
         self._heartbeats = heartbeats
         self._installation = installation
         self._attestation = attestation
-        self._at_once = AtOnce(8, "an agent may send {} requests at once")
+        self._at_once = ConcurrencyLimit(8, "an agent may send {} requests at once")
 
-    async def recognise(self, call: Call) -> tuple[Record, PublicKeys, tuple[str, int]]:
+    async def recognise(self, call: Call) -> tuple[HostRecord, PublicKeys, tuple[str, int]]:
         """The enrolled agent that signed this, the keys that it used, and the request's ID."""
         record, now = self._records.get(call.agent_id), times.now()
         if record is None or record.agent is None:
-            raise Unauthorized(_UNKNOWN_KEY)
+            raise UnauthorizedError(_UNKNOWN_KEY)
         signer, request = self.verify(call, filter(None, (record.agent.keys, record.agent.next_keys)), now)
         self.check_standing(record)
         unproven = record.agent.attested and not await self._proves(record, call.svid, signer)
         if unproven and not self._is_excused(record, now):
-            raise Unauthorized(_NO_PROOF)
+            raise UnauthorizedError(_NO_PROOF)
         return record, signer, request
 
     async def admit(self, call: Call, report: messages.Report | None = None) -> PublicKeys:
@@ -66,15 +66,15 @@ class Callers:
         await self.note(record, request, report)
         await self.confirm(call.agent_id, signer)
 
-        def promote(record: Record) -> Record:
+        def promote(record: HostRecord) -> HostRecord:
             if record.agent is None or record.agent.next_keys != signer:
                 return record
             return record.but(agent=record.agent.but(keys=signer, next_keys=None, must_rotate=False))
 
-        await self._records.change(call.agent_id, promote)
+        await self._records.update(call.agent_id, promote)
         return signer
 
-    async def note(self, record: Record, request: tuple[str, int], report: messages.Report | None = None) -> None:
+    async def note(self, record: HostRecord, request: tuple[str, int], report: messages.Report | None = None) -> None:
         """Requests that come together race for one Lease, and each loser costs the API server two more calls."""
         with self._at_once.held_by(record.agent_id):
             await self._heartbeats.admit(record, request, report, times.now())
@@ -83,57 +83,57 @@ class Callers:
         """Past the cache: a replica whose watch has stalled must not serve a key that the other has revoked."""
         record = await self.reread(agent_id)
         if record.agent is None or signer not in (record.agent.keys, record.agent.next_keys):
-            raise Unauthorized(_UNKNOWN_KEY)
+            raise UnauthorizedError(_UNKNOWN_KEY)
 
-    async def reread(self, agent_id: str) -> Record:
+    async def reread(self, agent_id: str) -> HostRecord:
         try:
             return await self._records.refresh(agent_id)
-        except NotYours:
-            raise Unauthorized(_UNKNOWN_KEY) from None
+        except NotAssignedError:
+            raise UnauthorizedError(_UNKNOWN_KEY) from None
 
-    async def attested(self, agent_id: str, svid: str, keys: PublicKeys | None) -> Record:
+    async def attested(self, agent_id: str, svid: str, keys: PublicKeys | None) -> HostRecord:
         """The record of the host whose present node this JWT-SVID comes from."""
         if (record := self._records.get(agent_id)) is None or not await self._proves(record, svid, keys):
-            raise Unauthorized(_NO_PROOF)
+            raise UnauthorizedError(_NO_PROOF)
         self.check_standing(record)
         return record
 
-    def standing(self, agent_id: str, signer: PublicKeys) -> tuple[Record, Agent]:
+    def standing(self, agent_id: str, signer: PublicKeys) -> tuple[HostRecord, Agent]:
         """Raises once the signer is cut off, which also ends a poll that is being held."""
         if (record := self._records.get(agent_id)) is None:
-            raise Unauthorized(_UNKNOWN_KEY)
+            raise UnauthorizedError(_UNKNOWN_KEY)
         self.check_standing(record)
         return record, holder(record, signer)
 
     def verify(self, call: Call, candidates: Iterable[PublicKeys], now: datetime) -> tuple[PublicKeys, tuple[str, int]]:
         request = signing.Request(self._installation.url, call.agent_id, call.path, call.body)
         for keys in candidates:
-            with contextlib.suppress(signing.NotSignedBy):
+            with contextlib.suppress(signing.SignatureError):
                 return keys, request.verify(call.token, keys, now)
-        raise Unauthorized(_UNKNOWN_KEY)
+        raise UnauthorizedError(_UNKNOWN_KEY)
 
-    def check_standing(self, record: Record) -> None:
+    def check_standing(self, record: HostRecord) -> None:
         if self._records.is_cut_off(record):
-            raise Forbidden("this host is revoked or deleted")
+            raise ForbiddenError("this host is revoked or deleted")
 
-    def _is_excused(self, record: Record, now: datetime) -> bool:
+    def _is_excused(self, record: HostRecord, now: datetime) -> bool:
         """SPIRE's outage must not cut off the agents that are at work, nor let in one that was banned before it."""
-        beat = self._heartbeats.of(record)
-        return self._attestation.is_interrupted() and beat is not None and beat.is_fresh(now)
+        heartbeat = self._heartbeats.of(record)
+        return self._attestation.is_interrupted() and heartbeat is not None and heartbeat.is_fresh(now)
 
-    async def _proves(self, record: Record, svid: str, keys: PublicKeys | None) -> bool:
+    async def _proves(self, record: HostRecord, svid: str, keys: PublicKeys | None) -> bool:
         if record.node is None:
             return False
         audiences = messages.audiences(self._installation.url, keys)
         return await self._attestation.proves(svid, spiffe.host(record.agent_id, record.node.name), audiences)
 
 
-def is_code(record: Record, code: str, now: datetime) -> bool:
+def is_code(record: HostRecord, code: str, now: datetime) -> bool:
     held = record.code
     return held is not None and now < held.expires_at and hmac.compare_digest(held.digest, codes.digest_of(code))
 
 
-def holder(record: Record, signer: PublicKeys) -> Agent:
+def holder(record: HostRecord, signer: PublicKeys) -> Agent:
     if record.agent is None or record.agent.keys != signer:
-        raise Unauthorized(_UNKNOWN_KEY)
+        raise UnauthorizedError(_UNKNOWN_KEY)
     return record.agent

@@ -10,16 +10,16 @@ from prometheus_client import Counter
 from pydantic import ValidationError
 
 from legation.api.base import Json
-from legation.errors import Failure, NotYours
-from legation.fleet.heartbeats import Replayed, TooMany
-from legation.gateway.allowances import PerSecond
-from legation.gateway.callers import Call, Forbidden, Unauthorized
-from legation.gateway.people import Declined, People
-from legation.gateway.routes import Routes
+from legation.errors import Failure, NotAssignedError
+from legation.hub.heartbeats import ReplayedError, RateLimitError
+from legation.gateway.ratelimit import RateLimit
+from legation.gateway.callers import Call, ForbiddenError, UnauthorizedError
+from legation.spire.admin_routes import DeclinedError, AdminRoutes
+from legation.gateway.routes import AgentRoutes
 from legation.protocol import messages, work
-from legation.protocol.desk import Topic
+from legation.protocol.spire_admin import AdminAction
 from legation.protocol.messages import Action
-from legation.protocol.signing import Unacceptable
+from legation.protocol.signing import InvalidRequestError
 from legation.protocol.work import RunAction
 
 log = logging.getLogger(__name__)
@@ -27,32 +27,32 @@ log = logging.getLogger(__name__)
 _MAX_HEADER, _MAX_HEADERS = 8190, 64
 _READ_SECONDS = 10
 _STATUSES = {
-    Unauthorized: 401,
-    Unacceptable: 401,
-    Replayed: 401,
-    Forbidden: 403,
-    Declined: 409,
-    NotYours: 410,
-    TooMany: 429,
+    UnauthorizedError: 401,
+    InvalidRequestError: 401,
+    ReplayedError: 401,
+    ForbiddenError: 403,
+    DeclinedError: 409,
+    NotAssignedError: 410,
+    RateLimitError: 429,
 }
 _REQUESTS = Counter("legation_gateway_requests_total", "Requests from host agents and the CLI.", ["route", "code"])
 
 
 class Gateway:
-    def __init__(self, routes: Routes, people: People, tls: ssl.SSLContext, address: tuple[str, int]) -> None:
+    def __init__(self, routes: AgentRoutes, people: AdminRoutes, tls: ssl.SSLContext, address: tuple[str, int]) -> None:
         self._routes = routes
         self._people = people
         self._tls = tls
         self._address = address
         # Every agent may come through one NAT or ingress, so an address never decides whether one is served.
-        self._refusals = PerSecond(500)
-        self._questions = PerSecond(50, "an address may ask about SPIRE {} times a second")  # each is a TokenReview
+        self._refusals = RateLimit(500)
+        self._questions = RateLimit(50, "an address may ask about SPIRE {} times a second")  # each is a TokenReview
 
     async def run(self) -> None:
         app = web.Application()
         actions = "|".join(get_args(Action))
         app.add_routes([web.post(f"/v1/hosts/{{id:[0-9a-f]{{24}}}}/{{action:{actions}}}", self._answer)])
-        app.add_routes([web.post(f"/v1/spire/{{action:{'|'.join(get_args(Topic))}}}", self._answer)])
+        app.add_routes([web.post(f"/v1/spire/{{action:{'|'.join(get_args(AdminAction))}}}", self._answer)])
         app.add_routes(
             [web.post(f"/v1/runs/{{run:[0-9a-f]{{24}}}}/{{action:{'|'.join(get_args(RunAction))}}}", self._answer)]
         )
@@ -115,4 +115,4 @@ class Gateway:
         if run_id := request.match_info.get("run"):
             return await self._routes.runs.answer(run_id, cast(RunAction, action), token, svid, body)
         self._questions.take(request.remote or "")
-        return await self._people.answer(cast(Topic, action), token, body)
+        return await self._people.answer(cast(AdminAction, action), token, body)

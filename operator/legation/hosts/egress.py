@@ -6,8 +6,8 @@ from time import monotonic
 
 from legation.api.hostclass import Account, Network
 from legation.errors import Blocked
-from legation.fleet.records import Machine, Record, Records
-from legation.fleet.view import Fleet
+from legation.hub.host_records import Machine, HostRecord, HostRecords
+from legation.hub.context import Hub
 from legation.hosts.clouds.pool import Clouds
 from legation.hosts.clouds.provider import egress_tag
 
@@ -27,21 +27,21 @@ class SharedSubnetError(Blocked):
         )
 
 
-def host_subnets(fleet: Fleet) -> frozenset[str]:
-    return frozenset(subnet for host_class in fleet.host_classes for subnet in host_class.spec.subnets)
+def host_subnets(hub: Hub) -> frozenset[str]:
+    return frozenset(subnet for host_class in hub.cache.host_classes for subnet in host_class.spec.subnets)
 
 
-def needed_by(record: Record) -> str | None:
+def needed_by(record: HostRecord) -> str | None:
     machine = record.machine
-    return egress_tag(machine.blueprint.network) if machine and not machine.gone else None
+    return egress_tag(machine.template.network) if machine and not machine.gone else None
 
 
 class Egress:
-    def __init__(self, fleet: Fleet, records: Records, clouds: Clouds) -> None:
-        self._fleet = fleet
+    def __init__(self, hub: Hub, records: HostRecords, clouds: Clouds) -> None:
+        self._hub = hub
         self._records = records
         self._clouds = clouds
-        self._users = records.store.index(lambda stored: needed_by(stored.value))
+        self._users = records.informer.index(lambda stored: needed_by(stored.value))
         self._answers: dict[str, tuple[bool, float]] = {}
         self._sharers: dict[str, tuple[list[str] | None, float]] = {}
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -60,7 +60,7 @@ class Egress:
             sharers, asked_at = self._sharers.get(tag, (None, -_READY_SECONDS))
             # That a subnet needs none says nothing of who is in it, so that answer must not outlive its way out.
             if monotonic() - asked_at >= (_DOUBT_SECONDS if sharers is None else _READY_SECONDS):
-                subnets = host_subnets(self._fleet)
+                subnets = host_subnets(self._hub)
                 sharers = await self._clouds.call(account, lambda cloud: cloud.nat_sharers(network, subnets))
                 if sharers:
                     raise SharedSubnetError(account, network, sharers)
@@ -81,12 +81,12 @@ class Egress:
         """True once it is gone, or is left to the other hosts."""
         if not (account.builds_nat or machine.inherits_nat):
             return True
-        network = machine.blueprint.network
+        network = machine.template.network
         async with self.locks[tag := egress_tag(network)]:
             if heirs := [stored.value for stored in self._users[tag]]:
                 for heir in heirs:
-                    if heir.machine and not heir.machine.blueprint.account.builds_nat:
-                        await self._records.change(heir.agent_id, lambda record: record.with_machine(inherits_nat=True))
+                    if heir.machine and not heir.machine.template.account.builds_nat:
+                        await self._records.update(heir.agent_id, lambda record: record.with_machine(inherits_nat=True))
                 return True
             self.forget(tag)
             return await self._clouds.call(account, lambda cloud: cloud.release_egress(network))

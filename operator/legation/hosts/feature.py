@@ -10,18 +10,19 @@ from legation.api.hostclass import AgentHostClass, ManagedCluster
 from legation.api.login import Login
 from legation.api.route import AgentRoute
 from legation.errors import Blocked
-from legation.fleet.attestation import Attestation
-from legation.fleet.dispatch import Dispatch
-from legation.fleet.heartbeats import Beat, Heartbeats
-from legation.fleet.installation import Installation
-from legation.fleet.records import Records, Stored
-from legation.fleet.view import Fleet, edited
+from legation.hub.attestation import Attestation
+from legation.hub.dispatch import RunDispatch
+from legation.hub.heartbeats import Heartbeat, Heartbeats
+from legation.hub.installation import Installation
+from legation.hub.host_records import HostRecords, StoredHost
+from legation.hub.context import Hub
+from legation.hub.watches import edited
 from legation.hosts import metrics
-from legation.hosts.blueprints import Blueprints, HostSettings
-from legation.hosts.census import Census
+from legation.hosts.launch_templates import LaunchTemplates, HostSettings
+from legation.hosts.uninstall_guard import UninstallGuard
 from legation.hosts.classes import ClassReconciler, WindowReconciler
 from legation.hosts.clouds.pool import Clouds
-from legation.hosts.clouds.provider import Provider, Refused
+from legation.hosts.clouds.provider import Provider, CloudRefusedError
 from legation.hosts.clouds.registries import RegistryLogins
 from legation.hosts.egress import Egress
 from legation.hosts.machines import Machines
@@ -36,32 +37,32 @@ class Hosts:
 
     def __init__(
         self,
-        fleet: Fleet,
-        records: Records,
+        hub: Hub,
+        records: HostRecords,
         heartbeats: Heartbeats,
         installation: Installation,
         attestation: Attestation,
-        dispatch: Dispatch,
+        dispatch: RunDispatch,
         settings: HostSettings,
         *,
         release: str,
         local: Provider | None,
         hold: bool,
     ) -> None:
-        self._fleet = fleet
+        self._hub = hub
         self._records = records
-        self._clouds = clouds = Clouds(fleet, installation, local)
-        egress = Egress(fleet, records, clouds)
-        machines = Machines(fleet, records, clouds, egress, settings.start_timeout)
-        identities = RegistryLogins(fleet.client, fleet.namespace, settings.registry_identities)
+        self._clouds = clouds = Clouds(hub, installation, local)
+        egress = Egress(hub, records, clouds)
+        machines = Machines(hub, records, clouds, egress, settings.start_timeout)
+        identities = RegistryLogins(hub.client, hub.namespace, settings.registry_identities)
         signatures = Signatures(installation, identities, settings.find_cosign)
-        blueprints = Blueprints(fleet, installation, attestation, signatures, settings)
-        upgrades = Upgrades(fleet, records, signatures, settings.images, settings.upgrades)
+        templates = LaunchTemplates(hub, installation, attestation, signatures, settings)
+        upgrades = Upgrades(hub, records, signatures, settings.images, settings.upgrades)
         self._reconciler = HostReconciler(
-            fleet,
+            hub,
             records,
             heartbeats,
-            blueprints,
+            templates,
             machines,
             upgrades,
             installation,
@@ -70,21 +71,21 @@ class Hosts:
             hold=hold,
         )
         self._hosts = self._reconciler.queue
-        self._classes = ClassReconciler(fleet, clouds).queue
-        self._windows = WindowReconciler(fleet).queue
-        self._sweeps = Sweeper(fleet, records, clouds, egress, settings).queue
-        census = Census(fleet, records, release).queue
+        self._classes = ClassReconciler(hub, clouds).queue
+        self._windows = WindowReconciler(hub).queue
+        self._sweeps = Sweeper(hub, records, clouds, egress, settings).queue
+        census = UninstallGuard(hub, records, release).queue
         self.queues = [self._hosts, self._windows, census, *([] if hold else [self._classes, self._sweeps])]
-        self._by_window = fleet.hosts.index(lambda host: host.window_key)
-        self._by_namespace = fleet.hosts.index(lambda host: host.metadata.namespace)
-        fleet.hosts.listen(self._host_changed)
-        fleet.host_classes.listen(self._class_changed)
-        fleet.windows.listen(self._window_changed)
-        fleet.routes.listen(self._route_changed)
-        fleet.agent_releases.listen(lambda *_: self._wake_all())
-        fleet.trusts.listen(lambda *_: self._wake_all())
-        records.store.listen(self._record_changed)
-        heartbeats.store.listen(self._beat_changed)
+        self._by_window = hub.cache.hosts.index(lambda host: host.window_key)
+        self._by_namespace = hub.cache.hosts.index(lambda host: host.metadata.namespace)
+        hub.cache.hosts.listen(self._host_changed)
+        hub.cache.host_classes.listen(self._class_changed)
+        hub.cache.windows.listen(self._window_changed)
+        hub.cache.routes.listen(self._route_changed)
+        hub.cache.agent_releases.listen(lambda *_: self._wake_all())
+        hub.cache.trusts.listen(lambda *_: self._wake_all())
+        records.informer.listen(self._record_changed)
+        heartbeats.informer.listen(self._heartbeat_changed)
         dispatch.listen(self._runs_changed)
 
     def is_up_within(self, host: AgentHost, start: datetime, end: datetime) -> bool:
@@ -93,31 +94,31 @@ class Hosts:
     async def cluster_login(self, host_class: AgentHostClass, cluster: ManagedCluster) -> Login:
         try:
             return await self._clouds.call(host_class.spec.account, lambda cloud: cloud.cluster_login(cluster))
-        except Refused as refusal:
+        except CloudRefusedError as refusal:
             raise Blocked("CloudRefused", str(refusal)) from None
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for queue in self.queues:
                 tasks.create_task(queue.run())
-            tasks.create_task(metrics.keep_counting(self._fleet, self._records))
+            tasks.create_task(metrics.keep_counting(self._hub, self._records))
 
     def _wake_all(self) -> None:
-        for host in self._fleet.hosts:
+        for host in self._hub.cache.hosts:
             self._hosts.add(host.key)
 
     def _host_changed(self, key: Key, old: AgentHost | None, new: AgentHost | None) -> None:
         if edited(old, new) or (new is not None and new.status.phase is None):
             self._hosts.add(key)
         if old is not None and (new is None or new.class_key != old.class_key):  # it has made room in its class
-            for other in self._fleet.hosts_by_class[old.class_key]:
+            for other in self._hub.cache.hosts_by_class[old.class_key]:
                 if other.status.phase == "Parked":
                     self._hosts.add(other.key)
 
     def _class_changed(self, key: Key, old: AgentHostClass | None, new: AgentHostClass | None) -> None:
         if edited(old, new):
             self._classes.add(key)
-        for host in self._fleet.hosts_by_class[key]:
+        for host in self._hub.cache.hosts_by_class[key]:
             self._hosts.add(host.key)
 
     def _window_changed(self, key: Key, old: Object | None, new: Object | None) -> None:
@@ -133,7 +134,7 @@ class Hosts:
                 if old.spec.range in host.status.ranges:
                     self._hosts.add(host.key)
 
-    def _record_changed(self, _: Key, old: Stored | None, new: Stored | None) -> None:
+    def _record_changed(self, _: Key, old: StoredHost | None, new: StoredHost | None) -> None:
         if stored := new or old:
             self._hosts.add(stored.value.host)
             if old and old.value.upgrade and old.value.upgrade != (new and new.value.upgrade):  # room, or a halt
@@ -145,7 +146,7 @@ class Hosts:
         if (record := self._records.get(agent_id)) and (record.upgrade or (record.machine and record.machine.ends_by)):
             self._hosts.add(record.host)
 
-    def _beat_changed(self, _: Key, old: Beat | None, new: Beat | None) -> None:
+    def _heartbeat_changed(self, _: Key, old: Heartbeat | None, new: Heartbeat | None) -> None:
         """A plain heartbeat needs no pass: the one that is due when the last would have lapsed will see it."""
         now = times.now()
         if (
@@ -156,5 +157,5 @@ class Hosts:
             and (old.enrolment, old.report) == (new.enrolment, new.report)
         ):
             return
-        if (beat := new or old) and (record := self._records.get(beat.agent_id)):
+        if (heartbeat := new or old) and (record := self._records.get(heartbeat.agent_id)):
             self._hosts.add(record.host)

@@ -6,8 +6,8 @@ from legation.api import names
 from legation.api.host import AgentHost, AgentRelease, Images
 from legation.api.signer import Signer
 from legation.errors import Blocked
-from legation.fleet.records import Installed
-from legation.fleet.view import Fleet
+from legation.hub.host_records import Installed
+from legation.hub.context import Hub
 from legation.image_names import split
 from legation.protocol.policy import UpgradesPolicy
 
@@ -38,13 +38,13 @@ class ImageSet:
         return self.official[1] if self.official and image.startswith(f"{self.official[0]}/") else self.signer
 
 
-def images_for(fleet: Fleet, host: AgentHost, chart: ImageSet) -> ImageSet:
+def images_for(hub: Hub, host: AgentHost, chart: ImageSet) -> ImageSet:
     if ref := host.spec.agent_release_ref:
-        if (release := fleet.agent_releases.get(("", ref.name))) is None:
+        if (release := hub.cache.agent_releases.get(("", ref.name))) is None:
             message = f"AgentRelease {ref.name} does not exist; create it or correct agentReleaseRef."
             raise Blocked("AgentReleaseNotFound", message)
     else:
-        final = (release for release in fleet.agent_releases if "-" not in release.spec.version)
+        final = (release for release in hub.cache.agent_releases if "-" not in release.spec.version)
         release = max(final, key=lambda r: ([int(part) for part in r.spec.version.split(".")], r.key), default=None)
     named = release.spec.images if release else Images()
     return ImageSet(

@@ -5,13 +5,13 @@ from datetime import datetime
 
 from legation.api.host import Lifecycle
 from legation.api.schedule import Schedule
-from legation.fleet.records import Order
+from legation.hub.host_records import ManualCommand
 
 _MAX_MERGES = 50
 
 
 @dataclass(frozen=True)
-class Wish:
+class DesiredState:
     keep: bool
     """A VM that exists stays."""
     open: bool
@@ -23,27 +23,27 @@ class Wish:
     """The last start or stop by hand has no more say."""
 
 
-PARKED = Wish(keep=False, open=False)
-_ALWAYS = Wish(keep=True, open=True)
+PARKED = DesiredState(keep=False, open=False)
+_ALWAYS = DesiredState(keep=True, open=True)
 
 
-def without_window(lifecycle: Lifecycle, order: Order | None, now: datetime) -> Wish:
+def without_window(lifecycle: Lifecycle, order: ManualCommand | None, now: datetime) -> DesiredState:
     if order is not None and order.verb == "stop":
         return PARKED
     until = lifecycle.until
     if until is None or (order is not None and order.at >= until):
         return _ALWAYS
-    return Wish(keep=True, open=True, next_down=until, changes_at=until) if now < until else PARKED
+    return DesiredState(keep=True, open=True, next_down=until, changes_at=until) if now < until else PARKED
 
 
-def with_broken_window(down_at: datetime | None, now: datetime) -> Wish:
+def with_broken_window(down_at: datetime | None, now: datetime) -> DesiredState:
     """A running VM keeps the end that it was given, if any, and nothing is launched."""
     if down_at is not None and now >= down_at:
         return PARKED
-    return Wish(keep=True, open=down_at is not None, next_down=down_at, changes_at=down_at)
+    return DesiredState(keep=True, open=down_at is not None, next_down=down_at, changes_at=down_at)
 
 
-def with_window(lifecycle: Lifecycle, schedule: Schedule, order: Order | None, now: datetime) -> Wish:
+def with_window(lifecycle: Lifecycle, schedule: Schedule, order: ManualCommand | None, now: datetime) -> DesiredState:
     spans = _Spans(lifecycle, schedule)
     if order is not None and order.verb == "stop":
         # It ends the occurrence that is open, if any. One whose lead time has begun is not skipped, but starts on time.
@@ -51,19 +51,19 @@ def with_window(lifecycle: Lifecycle, schedule: Schedule, order: Order | None, n
             return PARKED
         back_at = start - lifecycle.lead if start - lifecycle.lead > order.at else start
         if now < back_at:
-            return Wish(False, False, back_at, spans.end_of(start), back_at)
+            return DesiredState(False, False, back_at, spans.end_of(start), back_at)
     elif order is not None and (start := schedule.first_after(order.at - schedule.duration)) and now < start:
         return spans.up(start, open=True, changes_at=start)
     return replace(_by_schedule(spans, now), order_spent=order is not None)
 
 
-def _by_schedule(spans: "_Spans", now: datetime) -> Wish:
+def _by_schedule(spans: "_Spans", now: datetime) -> DesiredState:
     lifecycle, schedule = spans.lifecycle, spans.schedule
     coming = schedule.first_after(now + lifecycle.lead)
     next_up = coming - lifecycle.lead if coming else None
     latest = schedule.latest_by(now + lifecycle.lead)
     if latest is None or now >= (closes := latest + schedule.duration) + lifecycle.grace:
-        return Wish(False, False, next_up, spans.end_of(coming) if coming else None, next_up)
+        return DesiredState(False, False, next_up, spans.end_of(coming) if coming else None, next_up)
     boundary = closes if now < closes else closes + lifecycle.grace
     return spans.up(latest, open=now < closes, changes_at=min(filter(None, (boundary, next_up))))
 
@@ -85,7 +85,7 @@ class _Spans:
             start = latest
         return None
 
-    def up(self, start: datetime, *, open: bool, changes_at: datetime) -> Wish:
+    def up(self, start: datetime, *, open: bool, changes_at: datetime) -> DesiredState:
         end = self.end_of(start)
         following = self.schedule.first_after(end + self.lifecycle.lead) if end else None
-        return Wish(True, open, following - self.lifecycle.lead if following else None, end, changes_at)
+        return DesiredState(True, open, following - self.lifecycle.lead if following else None, end, changes_at)

@@ -8,12 +8,13 @@ from typing import TypeVar
 from legation.api import times
 from legation.api.hostclass import Account
 from legation.errors import Failure
-from legation.fleet.heartbeats import Beat
-from legation.fleet.records import Machine, Record, Records
-from legation.fleet.view import Fleet
-from legation.hosts import metrics, orders
+from legation.hub.heartbeats import Heartbeat
+from legation.hub.host_records import Machine, HostRecord, HostRecords
+from legation.hub.context import Hub
+from legation.hosts import metrics
+from legation.hosts import commands
 from legation.hosts.clouds.pool import Clouds
-from legation.hosts.clouds.provider import Instance, Later, Launch, Provider, Refused
+from legation.hosts.clouds.provider import Instance, CloudBusyError, Launch, Provider, CloudRefusedError
 from legation.hosts.egress import Egress, SharedSubnetError
 from legation.protocol.masking import masked
 
@@ -27,8 +28,8 @@ _CONSOLE_LIMIT = 4000
 _ENDED = ("stopped", "failed")
 
 
-def is_draining(machine: Machine, beat: Beat | None, now: datetime) -> bool:
-    busy = beat is not None and beat.is_fresh(now) and beat.report.running > 0
+def is_draining(machine: Machine, heartbeat: Heartbeat | None, now: datetime) -> bool:
+    busy = heartbeat is not None and heartbeat.is_fresh(now) and heartbeat.report.running > 0
     return busy and machine.ends_by is not None and now < machine.ends_by
 
 
@@ -40,9 +41,9 @@ def console_tail(log: str) -> str:
 
 class Machines:
     def __init__(
-        self, fleet: Fleet, records: Records, clouds: Clouds, egress: Egress, start_timeout: timedelta
+        self, hub: Hub, records: HostRecords, clouds: Clouds, egress: Egress, start_timeout: timedelta
     ) -> None:
-        self._fleet = fleet
+        self._hub = hub
         self._records = records
         self._clouds = clouds
         self._egress = egress
@@ -51,43 +52,43 @@ class Machines:
         self._waiting: dict[str, datetime] = {}
         self._all_answered: set[str] = set()  # launches of which no request can have gone astray
 
-    async def advance(self, record: Record, machine: Machine, beat: Beat | None, now: datetime) -> datetime | None:
+    async def advance(self, record: HostRecord, machine: Machine, heartbeat: Heartbeat | None, now: datetime) -> datetime | None:
         """Returns when to look again. A change to the record calls for another pass by itself."""
         if machine.ends_by is not None:
-            return machine.ends_by if is_draining(machine, beat, now) else await self._take_down(record, machine, now)
+            return machine.ends_by if is_draining(machine, heartbeat, now) else await self._take_down(record, machine, now)
         if machine.online_at is not None:
-            return await self._watch_over(record, machine, beat, now)
-        if beat is not None and beat.is_fresh(now):
-            metrics.TIME_TO_ONLINE.labels(machine.blueprint.account.cloud).observe(
+            return await self._watch_over(record, machine, heartbeat, now)
+        if heartbeat is not None and heartbeat.is_fresh(now):
+            metrics.TIME_TO_ONLINE.labels(machine.template.account.cloud).observe(
                 (now - machine.created_at).total_seconds()
             )
-            network = machine.blueprint.network.id
+            network = machine.template.network.id
             await self._change(record, lambda r: r.with_machine(online_at=now).but(proven_network=network))
             return None
         try:
             if machine.accepted_at is None and record.code is not None and record.code.user_data is not None:
                 return await self._launch(record, machine, record.code.user_data, now)
             return await self._await_agent(record, machine, now)
-        except Refused as refusal:
+        except CloudRefusedError as refusal:
             await self._fail(record, "CloudRefused", str(refusal), now)
             return None
         except SharedSubnetError as refusal:
             await self._fail(record, refusal.reason, str(refusal), now)
             return None
-        except Later:
+        except CloudBusyError:
             self._drop_notes(machine)
             raise
 
-    async def _launch(self, record: Record, machine: Machine, user_data: str, now: datetime) -> datetime | None:
-        blueprint = machine.blueprint
+    async def _launch(self, record: HostRecord, machine: Machine, user_data: str, now: datetime) -> datetime | None:
+        template = machine.template
         if record.node and record.node.expires_at and record.node.expires_at - now < self._timeout:
-            await self._change(record, lambda r: orders.cut_off(r, now))  # its join token is too old; start over
+            await self._change(record, lambda r: commands.cut_off(r, now))  # its join token is too old; start over
             return None
         if machine.attempted_at is None and self._must_not_share_nat(machine):
-            needs_nat = await self._egress.check_unshared(self._account(machine), blueprint.network)
+            needs_nat = await self._egress.check_unshared(self._account(machine), template.network)
             if machine.needed_no_nat == needs_nat:
                 await self._change(record, lambda r: r.with_machine(needed_no_nat=not needs_nat))
-        if not await self._egress.ensure(self._account(machine), blueprint.network):
+        if not await self._egress.ensure(self._account(machine), template.network):
             return await self._keep_waiting(record, machine, "its NAT did not become ready", now)
         image = machine.image or await self._image_for(machine, now)
         if machine.attempted_at is None:
@@ -95,10 +96,10 @@ class Machines:
         if machine.attempted_at is None or now - machine.attempted_at > _ATTEMPT_SPACING:
             await self._change(record, lambda r: self._code_running(r, now).with_machine(image=image, attempted_at=now))
         owner = record.agent_id, "/".join(record.host)
-        request = Launch(machine.name, *owner, machine.created_at, blueprint.size, image, blueprint.network, user_data)
+        request = Launch(machine.name, *owner, machine.created_at, template.size, image, template.network, user_data)
         try:
             instance = await self._call(machine, lambda cloud: cloud.launch(request))
-        except Refused:
+        except CloudRefusedError:
             if machine.name in self._all_answered:  # so no VM can turn up later
                 await self._change(record, lambda r: r.with_machine(attempted_at=None))
             raise
@@ -109,12 +110,12 @@ class Machines:
 
     async def _image_for(self, machine: Machine, now: datetime) -> str:
         """Hosts that start together ask the cloud once."""
-        asked = _, size = self._account(machine), machine.blueprint.size
+        asked = _, size = self._account(machine), machine.template.size
         if asked not in self._images or now >= self._images[asked][1]:
             self._images[asked] = await self._call(machine, lambda cloud: cloud.image_for(size)), now + _IMAGE_STANDS
         return self._images[asked][0]
 
-    async def _keep_waiting(self, record: Record, machine: Machine, because: str, now: datetime) -> datetime | None:
+    async def _keep_waiting(self, record: HostRecord, machine: Machine, because: str, now: datetime) -> datetime | None:
         """Time lost to throttling or an outage is no failure, so only an unbroken wait counts."""
         since = self._waiting.setdefault(machine.name, now)
         if now - since < self._timeout:
@@ -122,7 +123,7 @@ class Machines:
         await self._fail(record, "StartTimeout", f"The VM was not launched in time: {because}.", now)
         return None
 
-    async def _await_agent(self, record: Record, machine: Machine, now: datetime) -> datetime | None:
+    async def _await_agent(self, record: HostRecord, machine: Machine, now: datetime) -> datetime | None:
         since = machine.accepted_at or machine.attempted_at or machine.created_at
         if now >= since + self._timeout:
             message = f"The agent was not online within {times.format_duration(self._timeout)}: {_diagnosis(record)}"
@@ -136,31 +137,31 @@ class Machines:
         await self._keep_way_out(machine)
         return min(_next_look(since, now), since + self._timeout)
 
-    async def _watch_over(self, record: Record, machine: Machine, beat: Beat | None, now: datetime) -> datetime | None:
-        if beat is not None and beat.is_fresh(now):
+    async def _watch_over(self, record: HostRecord, machine: Machine, heartbeat: Heartbeat | None, now: datetime) -> datetime | None:
+        if heartbeat is not None and heartbeat.is_fresh(now):
             if machine.instance_id is not None or await self._find(record, machine):
                 return None
             return now + _OFFLINE_CHECK
         if _is_lost(machine, await self._find(record, machine), now):
-            await self._change(record, lambda r: orders.cut_off(r, now))  # another is built if one is still wanted
+            await self._change(record, lambda r: commands.cut_off(r, now))  # another is built if one is still wanted
             return None
         return now + (_OFFLINE_CHECK if await self._keep_way_out(machine, in_doubt=True) else timedelta(seconds=2))
 
     async def _keep_way_out(self, machine: Machine, *, in_doubt: bool = False) -> bool:
         """A NAT that a VM was launched with is mended whoever shares it now, since the VM cannot do without."""
-        account, network = self._account(machine), machine.blueprint.network
+        account, network = self._account(machine), machine.template.network
         unchecked = machine.needed_no_nat and self._must_not_share_nat(machine)
         if unchecked and not await self._egress.check_unshared(account, network):
             return True
         return await self._egress.ensure(account, network, in_doubt=in_doubt)
 
     def _must_not_share_nat(self, machine: Machine) -> bool:
-        then, host_class = machine.blueprint.account, self._fleet.host_classes.get(("", machine.blueprint.class_name))
+        then, host_class = machine.template.account, self._hub.cache.host_classes.get(("", machine.template.class_name))
         present = host_class.spec if host_class and host_class.spec.place == then.place else then
         return then.builds_nat and not present.may_share_nat
 
-    async def _take_down(self, record: Record, machine: Machine, now: datetime) -> datetime | None:
-        await self._change(record, Record.disowned)
+    async def _take_down(self, record: HostRecord, machine: Machine, now: datetime) -> datetime | None:
+        await self._change(record, HostRecord.without_credentials)
         if record.fault is not None and record.fault.console is None:
             try:
                 console = console_tail(await self._call(machine, lambda cloud: cloud.console(machine.name)))
@@ -174,7 +175,7 @@ class Machines:
         await self._change(record, lambda r: r.but(machine=None))
         return None
 
-    async def _terminate(self, record: Record, machine: Machine, now: datetime) -> datetime | None:
+    async def _terminate(self, record: HostRecord, machine: Machine, now: datetime) -> datetime | None:
         """A young VM that the cloud does not show may still be there. It is gone only once it has been seen going."""
         self._drop_notes(machine)
         hidden = _may_be_hidden(machine, now)
@@ -188,38 +189,38 @@ class Machines:
             await self._change(record, lambda r: r.with_machine(gone=True))
         return _next_look(machine.ends_by or now, now)
 
-    async def _find(self, record: Record, machine: Machine) -> Instance | None:
+    async def _find(self, record: HostRecord, machine: Machine) -> Instance | None:
         if instance := await self._call(machine, lambda cloud: cloud.find(machine.name)):
             await self._change(record, lambda r: r.launched(instance.id, machine.accepted_at or machine.attempted_at))
         return instance
 
-    async def _fail(self, record: Record, reason: str, message: str, now: datetime) -> None:
+    async def _fail(self, record: HostRecord, reason: str, message: str, now: datetime) -> None:
         await self._change(record, lambda r: r.failed(reason, masked(message), now))
 
     def _drop_notes(self, machine: Machine) -> None:
         self._waiting.pop(machine.name, None)
         self._all_answered.discard(machine.name)
 
-    def _code_running(self, record: Record, now: datetime) -> Record:
+    def _code_running(self, record: HostRecord, now: datetime) -> HostRecord:
         return record.but(code=record.code.but(expires_at=now + self._timeout)) if record.code else record
 
-    async def _change(self, record: Record, edit: Callable[[Record], Record]) -> None:
-        await self._records.change(record.agent_id, edit)
+    async def _change(self, record: HostRecord, edit: Callable[[HostRecord], HostRecord]) -> None:
+        await self._records.update(record.agent_id, edit)
 
     async def _call(self, machine: Machine, action: Callable[[Provider], T]) -> T:
         return await self._clouds.call(self._account(machine), action)
 
     def _account(self, machine: Machine) -> Account:
         """As it was at the launch, but with the class's present Secret while the class still names the same place."""
-        then = machine.blueprint.account
-        if (host_class := self._fleet.host_classes.get(("", machine.blueprint.class_name))) is None:
+        then = machine.template.account
+        if (host_class := self._hub.cache.host_classes.get(("", machine.template.class_name))) is None:
             return then
         present = host_class.spec
         same = present.place == then.place
         return then.model_copy(update={"credentials_secret_ref": present.credentials_secret_ref}) if same else then
 
 
-def _diagnosis(record: Record) -> str:
+def _diagnosis(record: HostRecord) -> str:
     rest = "the subnet's way out to the registry and the gateway, the images, and status.consoleLog."
     if record.agent is None and record.node is not None:
         return (

@@ -10,8 +10,8 @@ from typing import get_args
 from prometheus_client import Counter, Gauge, Histogram
 
 from legation.api.host import Phase
-from legation.fleet.records import Records
-from legation.fleet.view import Fleet
+from legation.hub.host_records import HostRecords
+from legation.hub.context import Hub
 
 TIME_TO_ONLINE = Histogram(
     "legation_host_time_to_online_seconds",
@@ -36,17 +36,17 @@ def count_leak(cloud: str, kind: str) -> None:
     _LAST_LEAK.labels(cloud).set_to_current_time()
 
 
-async def keep_counting(fleet: Fleet, records: Records) -> None:
+async def keep_counting(hub: Hub, records: HostRecords) -> None:
     counted_at = monotonic()
     try:
         while True:
-            phases = collections.Counter(host.status.phase for host in fleet.hosts)
+            phases = collections.Counter(host.status.phase for host in hub.cache.hosts)
             for phase in get_args(Phase):
                 _PHASES.labels(phase).set(phases[phase])
             elapsed, counted_at = monotonic() - counted_at, monotonic()
             for machine in (record.machine for record in records.all()):
                 if machine and machine.accepted_at and not machine.gone:
-                    _VM_TIME.labels(machine.blueprint.account.cloud, machine.blueprint.class_name).inc(elapsed)
+                    _VM_TIME.labels(machine.template.account.cloud, machine.template.class_name).inc(elapsed)
             await asyncio.sleep(_TICK)
     finally:
         _PHASES.clear()

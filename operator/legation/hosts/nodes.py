@@ -4,8 +4,8 @@ import json
 from importlib import resources
 
 from legation.api.hostclass import Account
-from legation.fleet.attestation import Contact
-from legation.fleet.records import Attestor
+from legation.hub.attestation import Contact
+from legation.hub.host_records import Attestor
 from legation.protocol.settings import HOME, SPIRE_SOCKET
 
 CONFIG_FILE, BUNDLE_FILE, TOKEN_FILE = "spire/agent.conf", "spire/bundle.crt", "spire/token"

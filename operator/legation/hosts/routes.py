@@ -9,8 +9,8 @@ from legation.api import conditions, keys, names
 from legation.api.base import Condition, Json, Key, LocalRef
 from legation.api.host import AgentHost
 from legation.api.route import AgentRoute, AgentRouteSpec, Location
-from legation.fleet.records import Blueprint
-from legation.fleet.view import Fleet
+from legation.hub.host_records import LaunchTemplate
+from legation.hub.context import Hub
 
 # A digest of the spec as we last wrote it. A route that no longer matches has been edited, and is a person's.
 _WRITTEN = f"{keys.GROUP}/written"
@@ -33,22 +33,22 @@ def _owner_of(route: AgentRoute) -> Key | None:
     )
 
 
-def clashes(other: Location | None, blueprint: Blueprint | None) -> bool:
+def clashes(other: Location | None, template: LaunchTemplate | None) -> bool:
     """Whether a route for the same range already serves this host's place. On-premises is a place of its own."""
-    if other is None or blueprint is None:
-        return other is None and blueprint is None
-    account = blueprint.account
+    if other is None or template is None:
+        return other is None and template is None
+    account = template.account
     return (other.cloud, other.region) == (account.cloud, account.region) and other.network in (
         None,
-        blueprint.network.id,
+        template.network.id,
     )
 
 
 class Routes:
-    def __init__(self, fleet: Fleet) -> None:
-        self._store = fleet.routes
-        self._by_owner = fleet.routes.index(_owner_of)
-        self._by_range = fleet.routes.index(lambda route: (route.metadata.namespace, ip_network(route.spec.range)))
+    def __init__(self, hub: Hub) -> None:
+        self._store = hub.cache.routes
+        self._by_owner = hub.cache.routes.index(_owner_of)
+        self._by_range = hub.cache.routes.index(lambda route: (route.metadata.namespace, ip_network(route.spec.range)))
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def remove(self, host: Key) -> None:
@@ -56,9 +56,9 @@ class Routes:
             await self._store.delete(route.key, route.metadata.uid)
 
     async def keep(
-        self, host: AgentHost, ranges: Sequence[str], blueprint: Blueprint | None, proven: str | None
+        self, host: AgentHost, ranges: Sequence[str], template: LaunchTemplate | None, proven: str | None
     ) -> Condition:
-        """`blueprint` is None for a self-hosted agent, and `proven` is the network where the host has been online."""
+        """`template` is None for a self-hosted agent, and `proven` is the network where the host has been online."""
         wanted = {names.route(host.metadata.name, entry): entry for entry in ranges if host.spec.create_routes}
         skipped = []
         async with self._locks[host.metadata.namespace]:  # two hosts with one range must not both find it free
@@ -67,9 +67,9 @@ class Routes:
                     await self._store.delete(route.key, route.metadata.uid)
             for name, entry in wanted.items():
                 spec = AgentRouteSpec(
-                    range=entry, location=_location(blueprint, proven), agent_host_ref=LocalRef(name=host.key[1])
+                    range=entry, location=_location(template, proven), agent_host_ref=LocalRef(name=host.key[1])
                 )
-                if holder := await self._keep_one(host, name, spec, blueprint):
+                if holder := await self._keep_one(host, name, spec, template):
                     skipped.append(f"{entry} already has the AgentRoute {holder}")
         if skipped:
             return conditions.true(conditions.ROUTES_READY, "RangesSkipped", f"Skipped: {'; '.join(skipped)}.")
@@ -77,14 +77,14 @@ class Routes:
         return conditions.true(conditions.ROUTES_READY, "Routed" if wanted else "NoRoutes", message)
 
     async def _keep_one(
-        self, host: AgentHost, name: str, spec: AgentRouteSpec, blueprint: Blueprint | None
+        self, host: AgentHost, name: str, spec: AgentRouteSpec, template: LaunchTemplate | None
     ) -> str | None:
         """Returns the name of the route for whose sake this one is skipped."""
         key = host.metadata.namespace, name
         metadata = {"annotations": {_WRITTEN: _mark(spec)}, "ownerReferences": [host.as_owner()]}
         if (own := self._store.get(key)) is None:
             for other in self._by_range[key[0], ip_network(spec.range)]:
-                if clashes(other.spec.location, blueprint):
+                if clashes(other.spec.location, template):
                     return other.metadata.name
             named: Json = {"namespace": key[0], "name": name, "labels": keys.labels("host-route")}
             await self._store.create({"metadata": named | metadata, "spec": spec.wire()})
@@ -100,8 +100,8 @@ class Routes:
         return None
 
 
-def _location(blueprint: Blueprint | None, proven: str | None) -> Location | None:
-    if blueprint is None:
+def _location(template: LaunchTemplate | None, proven: str | None) -> Location | None:
+    if template is None:
         return None
-    network = proven if proven == blueprint.network.id else None
-    return Location(cloud=blueprint.account.cloud, region=blueprint.account.region, network=network)
+    network = proven if proven == template.network.id else None
+    return Location(cloud=template.account.cloud, region=template.account.region, network=network)

@@ -13,7 +13,7 @@ from legation import net
 from legation.api.base import Json
 from legation.api.signer import Signer
 from legation.errors import Blocked, Failure
-from legation.fleet.installation import Installation
+from legation.hub.installation import Installation
 from legation.hosts.clouds.registries import RegistryLogins
 from legation.hosts.images import ImageSet
 from legation.image_names import registry_of, split

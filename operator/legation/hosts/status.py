@@ -8,11 +8,11 @@ from legation.api.base import Condition
 from legation.api.conditions import READY, RECONCILING, SPEC_APPLIED, STALLED
 from legation.api.host import AgentHost, Phase
 from legation.errors import Blocked
-from legation.fleet import qualification
-from legation.fleet.heartbeats import Beat
-from legation.fleet.records import Blueprint, Record
-from legation.hosts import orders
-from legation.hosts.lifecycle import Wish
+from legation.hub import eligibility
+from legation.hub.heartbeats import Heartbeat
+from legation.hub.host_records import LaunchTemplate, HostRecord
+from legation.hosts import commands
+from legation.hosts.lifecycle import DesiredState
 from legation.hosts.machines import is_draining
 
 _MESSAGES: dict[Phase, str] = {
@@ -35,20 +35,20 @@ _APPLY_AT_START = {
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observation:
     host: AgentHost
-    record: Record
-    beat: Beat | None
-    wish: Wish
-    blueprint: Blueprint | None
+    record: HostRecord
+    heartbeat: Heartbeat | None
+    desired: DesiredState
+    template: LaunchTemplate | None
     """What the next VM would be built from, if one could be."""
     obstacle: Blocked | None
     """Why none could be."""
     now: datetime
 
     @property
-    def in_effect(self) -> Blueprint | None:
-        return self.record.machine.blueprint if self.record.machine else self.blueprint
+    def in_effect(self) -> LaunchTemplate | None:
+        return self.record.machine.template if self.record.machine else self.template
 
     @property
     def ranges(self) -> tuple[str, ...]:
@@ -57,7 +57,7 @@ class Seen:
     @property
     def phase(self) -> Phase:
         record, machine = self.record, self.record.machine
-        heard = self.beat is not None and self.beat.is_fresh(self.now)
+        heard = self.heartbeat is not None and self.heartbeat.is_fresh(self.now)
         if self.host.revoked:
             return "Revoked"
         if record.fault is not None and not self.host.metadata.deletion_timestamp:
@@ -65,28 +65,28 @@ class Seen:
         if machine is None:
             if heard:
                 return "Online"
-            return "Offline" if self.beat else "Starting" if record.code or record.agent or record.node else "Parked"
+            return "Offline" if self.heartbeat else "Starting" if record.code or record.agent or record.node else "Parked"
         if machine.ends_by is not None:
-            return "Draining" if is_draining(machine, self.beat, self.now) else "Stopping"
+            return "Draining" if is_draining(machine, self.heartbeat, self.now) else "Stopping"
         if machine.online_at is None:
             return "Starting"
-        return "Offline" if not heard else "Online" if self.wish.open else "Draining"
+        return "Offline" if not heard else "Online" if self.desired.open else "Draining"
 
     def fields(self) -> dict[str, object]:
         record, machine = self.record, self.record.machine
-        report = self.beat.report if self.beat else None
+        report = self.heartbeat.report if self.heartbeat else None
         halted = self.phase in ("Error", "Revoked")
         ending = machine.ends_by.replace(microsecond=0) if machine and machine.ends_by else None
         return {
             "phase": self.phase,
-            "next_up": None if halted else self.wish.next_up,
-            "next_down": ending or (None if halted else self.wish.next_down),
+            "next_up": None if halted else self.desired.next_up,
+            "next_down": ending or (None if halted else self.desired.next_down),
             "instance_id": machine.instance_id if machine and not machine.gone else None,
             "agent_id": record.agent_id,
             "identity": record.agent.identity if record.agent else None,
             "key_id": record.agent.keys.id if record.agent else None,
-            "last_handled_start": orders.handled(record, self.host, keys.START),
-            "last_handled_stop": orders.handled(record, self.host, keys.STOP),
+            "last_handled_start": commands.handled(record, self.host, keys.START),
+            "last_handled_stop": commands.handled(record, self.host, keys.STOP),
             "boot_id": (report.boot or None) if report else None,
             "agent_version": report.version if report else None,
             "release": (record.release.name or None) if record.release else None,
@@ -97,21 +97,21 @@ class Seen:
             "console_log": (record.fault.console or None) if record.fault else None,
         }
 
-    def summary(self, trouble: Blocked | None) -> list[Condition]:
-        """`trouble` is what kept this pass from its step."""
+    def summary(self, problem: Blocked | None) -> list[Condition]:
+        """`problem` is what kept this pass from its step."""
         phase, fault = self.phase, self.record.fault
-        trouble = trouble or (self.obstacle if phase not in ("Revoked", "Stopping") else None)
+        problem = problem or (self.obstacle if phase not in ("Revoked", "Stopping") else None)
         if phase == "Error" and fault is not None:
-            removal = f" Removing the VM: {trouble}" if trouble and self.record.machine else ""
+            removal = f" Removing the VM: {problem}" if problem and self.record.machine else ""
             reason = fault.reason
             again = f"the annotation {keys.START} is set" if self.host.class_key else "`legation host enrol` is run"
             message = f"{fault.message.rstrip('.')}. Nothing is tried until {again}.{removal}"
-        elif trouble is not None:
-            reason, message = trouble.reason, str(trouble)
+        elif problem is not None:
+            reason, message = problem.reason, str(problem)
         elif self.host.class_key is None and phase in ("Parked", "Starting"):
             reason, message = "NotEnrolled", "No agent has enrolled; run `legation host enrol` and what it prints."
-        elif phase == "Online" and self.beat is not None and self.beat.report.policy_error:
-            reason, message = "PolicyInvalid", f"The agent allows nothing: {self.beat.report.policy_error}"
+        elif phase == "Online" and self.heartbeat is not None and self.heartbeat.report.policy_error:
+            reason, message = "PolicyInvalid", f"The agent allows nothing: {self.heartbeat.report.policy_error}"
         elif phase == "Offline" and self.record.agent is not None and self.record.agent.attested:
             reason, message = phase, f"{_MESSAGES[phase]} {_NODE}"
         elif phase in ("Parked", "Online", "Draining"):
@@ -127,15 +127,15 @@ class Seen:
     def kubernetes_ready(self) -> Condition | None:
         if not self.host.spec.allow_kubernetes_work:
             return None
-        if lack := qualification.shortfall(self.host, self.record, self.beat):
-            return conditions.false(conditions.KUBERNETES_READY, lack.reason, str(lack))
+        if problem := eligibility.obstacle(self.host, self.record, self.heartbeat):
+            return conditions.false(conditions.KUBERNETES_READY, problem.reason, str(problem))
         return conditions.true(conditions.KUBERNETES_READY, "Qualified", "It may work on clusters in its cloud.")
 
     def spec_applied(self) -> Condition:
-        machine, wanted = self.record.machine, self.blueprint
+        machine, wanted = self.record.machine, self.template
         pending = []
         if machine is not None and machine.ends_by is None and wanted is not None:
-            built = machine.blueprint
+            built = machine.template
             pending = [
                 name for field, name in _APPLY_AT_START.items() if getattr(built, field) != getattr(wanted, field)
             ]

@@ -14,14 +14,15 @@ from legation.api import keys, times
 from legation.api.base import Json, Key
 from legation.api.hostclass import AgentHostClass
 from legation.errors import Failure
-from legation.fleet.records import Record, Records, Stored
-from legation.fleet.view import Fleet, edited
+from legation.hub.host_records import HostRecord, HostRecords, StoredHost
+from legation.hub.context import Hub
+from legation.hub.watches import edited
 from legation.hosts import metrics
-from legation.hosts.blueprints import HostSettings
+from legation.hosts.launch_templates import HostSettings
 from legation.hosts.clouds.pool import Clouds
 from legation.hosts.clouds.provider import Owned, egress_tag
 from legation.hosts.egress import Egress
-from legation.hosts.places import Place, Places, scope_of
+from legation.hosts.sweep_records import SweepRecord, SweepRecords, scope_of
 from legation.kube.queue import WorkQueue
 
 log = logging.getLogger(__name__)
@@ -29,11 +30,11 @@ log = logging.getLogger(__name__)
 _UNFINISHED = timedelta(seconds=20)
 
 
-def leaks(owned: Iterable[Owned], records: Iterable[Record], *, older_than: datetime) -> list[Owned]:
+def leaks(owned: Iterable[Owned], records: Iterable[HostRecord], *, older_than: datetime) -> list[Owned]:
     machines = [record.machine for record in records if record.machine]
     # A host that is still removing its NAT needs no help, and one whose VM is gone no longer vouches for it.
     claimed = {machine.name for machine in machines if not machine.gone}
-    claimed |= {egress_tag(machine.blueprint.network) for machine in machines}
+    claimed |= {egress_tag(machine.template.network) for machine in machines}
     return [
         entry
         for entry in owned
@@ -44,45 +45,45 @@ def leaks(owned: Iterable[Owned], records: Iterable[Record], *, older_than: date
 
 
 class Sweeper:
-    def __init__(self, fleet: Fleet, records: Records, clouds: Clouds, egress: Egress, settings: HostSettings) -> None:
-        self._fleet = fleet
+    def __init__(self, hub: Hub, records: HostRecords, clouds: Clouds, egress: Egress, settings: HostSettings) -> None:
+        self._hub = hub
         self._records = records
         self._clouds = clouds
         self._egress = egress
         self._settings = settings
-        self._places = Places(fleet)
+        self._sweep_records = SweepRecords(hub)
         self._announced: dict[Key, set[str]] = {}
         backoff = min(settings.sweep_interval.total_seconds(), 300)
-        self.queue = WorkQueue("sweeps", self._reconcile, self._every_key, workers=4, max_backoff=backoff)
-        fleet.host_classes.listen(self._class_changed)
-        records.store.listen(self._record_changed)
+        self.queue = WorkQueue("sweeps", self._reconcile, self.all_keys, workers=4, max_backoff=backoff)
+        hub.cache.host_classes.listen(self._class_changed)
+        records.informer.listen(self._record_changed)
 
-    def _every_key(self) -> list[Key]:
-        return [*self._fleet.host_classes.keys(), *map(self._places.key_of, self._places.all())]
+    def all_keys(self) -> list[Key]:
+        return [*self._hub.cache.host_classes.keys(), *map(self._sweep_records.key_of, self._sweep_records.all())]
 
     async def _reconcile(self, key: Key) -> datetime | None:
         if key[0]:
-            return await self._sweep_if_left(place) if (place := self._places.get(key)) else None
-        host_class, interval = self._fleet.host_classes.get(key), self._settings.sweep_interval
+            return await self._sweep_if_left(place) if (place := self._sweep_records.get(key)) else None
+        host_class, interval = self._hub.cache.host_classes.get(key), self._settings.sweep_interval
         if host_class is None:
             self._announced.pop(key, None)
             return None
         if not _is_checked(host_class):  # its own conditions say what is wrong
             return times.now() + min(interval, _UNFINISHED)
-        await self._places.note(place := Place(class_name=key[1], account=host_class.spec.account))
+        await self._sweep_records.note(place := SweepRecord(class_name=key[1], account=host_class.spec.account))
         if self._is_left(place):  # while that was being written
-            self.queue.add(self._places.key_of(place))
+            self.queue.add(self._sweep_records.key_of(place))
         found, _ = await self._sweep(key, place, host_class.reference())
         return times.now() + (min(interval, _UNFINISHED) if found else interval)
 
-    async def _sweep_if_left(self, place: Place) -> datetime | None:
+    async def _sweep_if_left(self, place: SweepRecord) -> datetime | None:
         if not self._is_left(place):
             return None
-        key, scope, interval = self._places.key_of(place), scope_of(place.account), self._settings.sweep_interval
+        key, scope, interval = self._sweep_records.key_of(place), scope_of(place.account), self._settings.sweep_interval
         subject = {"apiVersion": keys.API_VERSION, "kind": AgentHostClass.__name__, "name": place.class_name}
-        if not any(scope_of(other.account) == scope and not self._is_left(other) for other in self._places.all()):
+        if not any(scope_of(other.account) == scope and not self._is_left(other) for other in self._sweep_records.all()):
             # Read first: a VM that goes during the sweep may leave something that the sweep has already passed over.
-            accounts = [record.machine.blueprint.account for record in self._records.all() if record.machine]
+            accounts = [record.machine.template.account for record in self._records.all() if record.machine]
             try:
                 found, young = await self._sweep(key, place, subject)
             except Failure as error:  # it may never work again, so it is tried no more often than any sweep
@@ -93,11 +94,11 @@ class Sweeper:
             if young or scope in map(scope_of, accounts):
                 of_age = (entry.created_at + self._settings.sweep_min_age for entry in young if entry.created_at)
                 return min([times.now() + interval, *of_age])
-        await self._places.forget(place)
+        await self._sweep_records.delete(place)
         self._announced.pop(key, None)
         return None
 
-    async def _sweep(self, key: Key, place: Place, subject: Json) -> tuple[list[Owned], list[Owned]]:
+    async def _sweep(self, key: Key, place: SweepRecord, subject: Json) -> tuple[list[Owned], list[Owned]]:
         """Returns the leaks that are being removed, and what is still too young to be taken for one."""
         # The cloud first: whatever is in that list was recorded before it was made, so the later list has its record.
         owned = await self._clouds.call_for_class(place.account, methodcaller("list_owned"))
@@ -109,7 +110,7 @@ class Sweeper:
             if entry.id not in known:
                 metrics.count_leak(place.account.cloud, entry.kind)
                 message = f"Removing {entry.kind} {entry.id}, which no AgentHost owns."
-                self._fleet.events.record(subject, "LeakFound", message, warning=True)
+                self._hub.events.record(subject, "LeakFound", message, warning=True)
             try:
                 await self._remove(place, entry)
             except Failure as error:
@@ -119,7 +120,7 @@ class Sweeper:
         unowned = leaks(owned, records, older_than=datetime.max.replace(tzinfo=UTC))
         return found, [entry for entry in unowned if entry not in found]
 
-    async def _remove(self, place: Place, entry: Owned) -> None:
+    async def _remove(self, place: SweepRecord, entry: Owned) -> None:
         async with self._egress.locks[entry.egress] if entry.egress else nullcontext():
             if entry.egress:
                 if self._egress.is_needed(entry.egress):  # a host has started since the records were listed
@@ -133,25 +134,25 @@ class Sweeper:
             f"This is retried. To give it up, delete the ConfigMap {'/'.join(key)}."
         )
         log.warning("%s", message)
-        self._fleet.events.record(subject, "SweepFailed", message, warning=True)
+        self._hub.events.record(subject, "SweepFailed", message, warning=True)
 
-    def _is_left(self, place: Place) -> bool:
-        host_class = self._fleet.host_classes.get(("", place.class_name))
+    def _is_left(self, place: SweepRecord) -> bool:
+        host_class = self._hub.cache.host_classes.get(("", place.class_name))
         return host_class is None or scope_of(host_class.spec) != scope_of(place.account)
 
     def _wake_places_of(self, class_name: str) -> None:
-        for place in self._places.all():
+        for place in self._sweep_records.all():
             if place.class_name == class_name and self._is_left(place):
-                self.queue.add(self._places.key_of(place))
+                self.queue.add(self._sweep_records.key_of(place))
 
     def _class_changed(self, key: Key, old: AgentHostClass | None, new: AgentHostClass | None) -> None:
         if old is None or new is None or edited(old, new) or _is_checked(old) != _is_checked(new):
             self.queue.add(key)
             self._wake_places_of(key[1])
 
-    def _record_changed(self, _: Key, old: Stored | None, new: Stored | None) -> None:
+    def _record_changed(self, _: Key, old: StoredHost | None, new: StoredHost | None) -> None:
         if old and old.value.machine and not (new and new.value.machine):
-            self._wake_places_of(old.value.machine.blueprint.class_name)
+            self._wake_places_of(old.value.machine.template.class_name)
 
 
 def _is_checked(host_class: AgentHostClass) -> bool:

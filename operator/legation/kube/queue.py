@@ -16,7 +16,7 @@ from legation.kube.resources import Key
 log = logging.getLogger(__name__)
 
 _DEPTH = prometheus.Gauge("legation_queue_depth", "Objects waiting to be reconciled.", ["queue"])
-_PASSES = prometheus.Counter("legation_reconciles_total", "Finished reconciles.", ["queue", "result"])
+_RECONCILES = prometheus.Counter("legation_reconciles_total", "Finished reconciles.", ["queue", "result"])
 _FIRST_BACKOFF = 0.25
 _LONGEST_TIMER = 3600.0  # timers run on the monotonic clock, and deadlines on the wall clock, which may be stepped
 _URGENT_WORKERS = 64
@@ -28,7 +28,7 @@ Reconcile = Callable[[Key], Awaitable[datetime | None]]
 class WorkQueue:
     """Never runs two passes for one key. Namespaces take turns, and so do the lanes within each.
 
-    Where a pass waits for something outside, such as a registry, that is its lane. With `lane_workers`, no lane gets
+    Where a pass waits for something outside, such as a registry, that is its lane. With `group_workers`, no lane gets
     more workers than that, and no namespace more than half of them all, however many lanes it makes.
     """
 
@@ -36,28 +36,28 @@ class WorkQueue:
         self,
         name: str,
         reconcile: Reconcile,
-        every_key: Callable[[], Iterable[Key]],
+        all_keys: Callable[[], Iterable[Key]],
         *,
         workers: int = 16,
-        lane_workers: int | None = None,
-        lane_of: Callable[[Key], Hashable] = lambda key: key[0],
+        group_workers: int | None = None,
+        group_of: Callable[[Key], Hashable] = lambda key: key[0],
         is_urgent: Callable[[Key], bool] = lambda key: False,
         max_backoff: float = 30.0,
     ) -> None:
         self.name = name
         self._reconcile = reconcile
-        self._every_key = every_key
+        self._all_keys = all_keys
         self._workers = workers
-        self._lane_workers = lane_workers or workers
-        self._namespace_workers = max(workers // 2, lane_workers) if lane_workers else workers
-        self._lane_of = lane_of
+        self._group_workers = group_workers or workers
+        self._namespace_workers = max(workers // 2, group_workers) if group_workers else workers
+        self._group_of = group_of
         self._is_urgent = is_urgent
         self._max_backoff = max_backoff
         self._tasks: asyncio.TaskGroup | None = None
         self._waiting: set[Key] = set()
         self._urgent: deque[Key] = deque()
         self._turns: dict[str, dict[Hashable, deque[Key]]] = {}  # by namespace and lane, the next to go first
-        self._busy_lanes: Counter[Hashable] = Counter()
+        self._busy_groups: Counter[Hashable] = Counter()
         self._busy_namespaces: Counter[str] = Counter()
         self._running: dict[Key, float] = {}
         self._again: set[Key] = set()
@@ -65,7 +65,7 @@ class WorkQueue:
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         _DEPTH.labels(name).set_function(lambda: len(self._waiting))
 
-    def longest_pass(self) -> float:
+    def longest_reconcile(self) -> float:
         """Seconds for which the oldest unfinished pass has been running."""
         return monotonic() - min(self._running.values(), default=monotonic())
 
@@ -79,7 +79,7 @@ class WorkQueue:
         if self._is_urgent(key):
             self._urgent.append(key)  # it may be in a lane too; whichever comes second is skipped
         elif key not in self._waiting:
-            self._turns.setdefault(key[0], {}).setdefault(self._lane_of(key), deque()).append(key)
+            self._turns.setdefault(key[0], {}).setdefault(self._group_of(key), deque()).append(key)
         self._waiting.add(key)
         self._dispatch()
 
@@ -87,7 +87,7 @@ class WorkQueue:
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 try:
-                    for key in self._every_key():
+                    for key in self._all_keys():
                         self.add(key)
                     await asyncio.Future()
                 finally:
@@ -99,7 +99,7 @@ class WorkQueue:
                 self._waiting,
                 self._urgent,
                 self._turns,
-                self._busy_lanes,
+                self._busy_groups,
                 self._busy_namespaces,
                 self._running,
                 self._again,
@@ -111,36 +111,36 @@ class WorkQueue:
         while self._urgent and len(self._running) < self._workers + _URGENT_WORKERS:
             self._start(self._urgent.popleft(), None)
         while len(self._running) < self._workers and (turn := next(self._open_turns(), None)):
-            namespace, lane = turn
-            lanes = self._turns.pop(namespace)
-            keys = lanes.pop(lane)
+            namespace, group = turn
+            groups = self._turns.pop(namespace)
+            keys = groups.pop(group)
             key = keys.popleft()
             if keys:
-                lanes[lane] = keys  # to the back of the line
-            if lanes:
-                self._turns[namespace] = lanes
-            self._start(key, lane)
+                groups[group] = keys  # to the back of the line
+            if groups:
+                self._turns[namespace] = groups
+            self._start(key, group)
 
     def _open_turns(self) -> Iterator[tuple[str, Hashable]]:
-        for namespace, lanes in self._turns.items():
+        for namespace, groups in self._turns.items():
             if self._busy_namespaces[namespace] < self._namespace_workers:
-                yield from ((namespace, lane) for lane in lanes if self._busy_lanes[lane] < self._lane_workers)
+                yield from ((namespace, group) for group in groups if self._busy_groups[group] < self._group_workers)
 
-    def _start(self, key: Key, lane: Hashable) -> None:
+    def _start(self, key: Key, group: Hashable) -> None:
         if key not in self._waiting or self._tasks is None:
             return
         self._waiting.remove(key)
         self._running[key] = monotonic()
-        self._busy_lanes[lane] += 1
+        self._busy_groups[group] += 1
         self._busy_namespaces[key[0]] += 1
         if timer := self._timers.pop(key, None):
             timer.cancel()
-        self._tasks.create_task(self._work(key, lane))
+        self._tasks.create_task(self._work(key, group))
 
-    async def _work(self, key: Key, lane: Hashable) -> None:
-        delay = await self._pass(key)
+    async def _work(self, key: Key, group: Hashable) -> None:
+        delay = await self._reconcile_once(key)
         del self._running[key]
-        self._busy_lanes -= Counter([lane])  # which also drops those at zero
+        self._busy_groups -= Counter([group])  # which also drops those at zero
         self._busy_namespaces -= Counter([key[0]])
         if key in self._again:
             self._again.remove(key)
@@ -149,7 +149,7 @@ class WorkQueue:
             self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
         self._dispatch()
 
-    async def _pass(self, key: Key) -> float | None:
+    async def _reconcile_once(self, key: Key) -> float | None:
         try:
             due = await self._reconcile(key)
         except Failure as error:
@@ -157,10 +157,10 @@ class WorkQueue:
         except Exception:
             log.exception("%s %s/%s: unexpected error", self.name, *key)
         else:
-            _PASSES.labels(self.name, "success").inc()
+            _RECONCILES.labels(self.name, "success").inc()
             self._failures.pop(key, None)
             return None if due is None else min(max((due - datetime.now(UTC)).total_seconds(), 0.01), _LONGEST_TIMER)
-        _PASSES.labels(self.name, "error").inc()
+        _RECONCILES.labels(self.name, "error").inc()
         self._failures[key] += 1
         backoff = min(_FIRST_BACKOFF * 2.0 ** min(self._failures[key] - 1, 20), self._max_backoff)
         return backoff * random.uniform(0.75, 1)

@@ -43,7 +43,7 @@ class Task(Model):
     previews: tuple[Preview, ...] = ()
 
 
-class Word(Model):
+class ChangeMessage(Model):
     """With only an ID and a claim, it asks for the Task. The first claim of an approved change is the only one."""
 
     id: ChangeId

@@ -91,7 +91,7 @@ class Poll(Model):
     wait: Annotated[int, Field(ge=0, le=LONGEST_WAIT)] = 0
 
 
-class Orders(Model):
+class Commands(Model):
     rotate_keys: bool = False
     """Register new keys. They replace the old ones with the first request that is signed with them."""
     offers: tuple[Annotated[str, Field(pattern="^[0-9a-f]{24}$")], ...] = ()

@@ -19,11 +19,11 @@ _LIFETIME = 30
 _SKEW = 30
 
 
-class NotSignedBy(Failure):
+class SignatureError(Failure):
     """The signature is missing, or another key's."""
 
 
-class Unacceptable(Failure):
+class InvalidRequestError(Failure):
     """The signature is right, but for another time, gateway, agent, route or body."""
 
 
@@ -77,15 +77,15 @@ class Request:
             key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(keys.signing))
             claims = jwt.decode(token, key, ["EdDSA"], options={**unchecked, "require": ["jti", "iat", "exp"]})  # type: ignore[arg-type]
         except (jwt.InvalidTokenError, ValueError):
-            raise NotSignedBy("the request is not signed with this host's key") from None
+            raise SignatureError("the request is not signed with this host's key") from None
         if claims.get("aud") != self.gateway:
-            raise Unacceptable(f"the request is for another gateway; this one is {self.gateway}")
+            raise InvalidRequestError(f"the request is for another gateway; this one is {self.gateway}")
         if not self._bound.items() <= claims.items() or len(claims["jti"]) > 32:
-            raise Unacceptable("the signature is for another host, route or body")
+            raise InvalidRequestError("the signature is for another host, route or body")
         issued, expires = claims["iat"], claims["exp"]
         if type(issued) is not int or type(expires) is not int or expires - issued > _LIFETIME:
-            raise Unacceptable(f"a request may be valid for at most {_LIFETIME} s")
+            raise InvalidRequestError(f"a request may be valid for at most {_LIFETIME} s")
         if not issued - _SKEW <= now.timestamp() < expires + _SKEW:
-            raise Unacceptable("the request has expired, or the agent's clock is wrong")
+            raise InvalidRequestError("the request has expired, or the agent's clock is wrong")
         # What is remembered is also what counts towards an agent's rate, which back-dating must not get round.
         return claims["jti"], max(expires, int(now.timestamp()) + _LIFETIME) + _SKEW

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from legation.runner import supervisor
-from legation.runner.plan import KUBECONFIG, Plan, Report, Stop
+from legation.runner.plan import KUBECONFIG, Plan, Report, RunError
 
 
 def _work(plan: Plan, folder: Path) -> Report:
@@ -46,7 +46,7 @@ def main() -> None:
     try:
         folder = _folder(sys.argv[1:])
         report = supervisor.supervise(_work, folder)
-    except Stop as stop:
+    except RunError as stop:
         report = stop.report
     print(f"\n{json.dumps(report)}", file=sys.stderr, flush=True)
     os._exit(0)  # the agent is waiting, and there is nothing to tidy

@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from legation.runner.plan import Command, Report, Stop
+from legation.runner.plan import Command, Report, RunError
 
 _MAX_COMPLAINT = 256 * 1024
 
@@ -18,7 +18,7 @@ def run(commands: list[Command], folder: Path) -> Report:
         if status and not _is_harmless(complaint, command.get("harmless")):
             errors = re.search(r"^error\b.*", complaint, re.IGNORECASE | re.MULTILINE | re.DOTALL)
             why = errors[0] if errors else complaint or f"status {status}"
-            raise Stop(f"{command['heading']} failed: {why}", "StepFailed")
+            raise RunError(f"{command['heading']} failed: {why}", "StepFailed")
     return Report(reason="Succeeded", message=f"{len(commands)} of {len(commands)} steps succeeded.")
 
 
@@ -31,7 +31,7 @@ def _call(arguments: list[str], folder: Path) -> tuple[int, str]:
     try:
         process = subprocess.Popen(arguments, cwd=folder, stderr=subprocess.PIPE, bufsize=0)
     except FileNotFoundError:
-        raise Stop(f"{arguments[0]} is not on the runner's PATH; use the image legation-kubernetes.") from None
+        raise RunError(f"{arguments[0]} is not on the runner's PATH; use the image legation-kubernetes.") from None
     complaint = b""
     with process:
         assert process.stderr

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from legation.runner.plan import Network, Stop
+from legation.runner.plan import Network, RunError
 
 USER = 65532
 FOLDER = "/tmp/run"
@@ -17,7 +17,7 @@ _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
 def enter(network: Network) -> Path:
     """The folder to work in. If any step fails, nothing runs."""
     if os.getpid() != 1:
-        raise Stop("The runner confines itself only as a container's first process.")
+        raise RunError("The runner confines itself only as a container's first process.")
     _load(rules(network, _resolvers() if network["dns"] else []))
     _drop_privileges()
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
@@ -66,9 +66,9 @@ def _load(text: str) -> None:
     try:
         done = subprocess.run(["/usr/sbin/nft", "-f", "-"], input=text, capture_output=True, text=True, check=False)
     except OSError as error:
-        raise Stop(f"Nothing was run, since the runner's image has no usable nft: {error.strerror}.") from None
+        raise RunError(f"Nothing was run, since the runner's image has no usable nft: {error.strerror}.") from None
     if done.returncode:
-        raise Stop(
+        raise RunError(
             f"Nothing was run, since the firewall did not load; the kernel needs nftables. nft said: {done.stderr}"
         )
 
@@ -84,7 +84,7 @@ def _drop_privileges() -> None:
         os.setresgid(USER, USER, USER)
         os.setresuid(USER, USER, USER)
     except OSError as error:
-        raise Stop(f"Nothing was run, since the runner could not leave root: {error.strerror}.") from None
+        raise RunError(f"Nothing was run, since the runner could not leave root: {error.strerror}.") from None
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     if any(int(status[name], 16) for name in ("CapPrm", "CapEff", "CapBnd", "CapAmb")):
-        raise Stop("Nothing was run, since the runner could not give up its capabilities.")
+        raise RunError("Nothing was run, since the runner could not give up its capabilities.")

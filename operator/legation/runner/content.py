@@ -6,7 +6,7 @@ import tarfile
 import zlib
 from pathlib import Path
 
-from legation.runner.plan import Stop
+from legation.runner.plan import RunError
 
 MAX_SIZE = 128 << 20
 MAX_FILES = 50_000
@@ -20,11 +20,11 @@ def unpack(content: bytes, folder: Path) -> None:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)
             for count, member in enumerate(archive, 1):
                 if (size := size + member.size) > MAX_SIZE or count > MAX_FILES:
-                    raise Stop(f"The playbook's files are over {MAX_SIZE >> 20} MiB, or more than {MAX_FILES}.")
+                    raise RunError(f"The playbook's files are over {MAX_SIZE >> 20} MiB, or more than {MAX_FILES}.")
                 _check(member, folder.resolve())
                 archive.extract(member, folder)
     except (tarfile.TarError, OSError, EOFError, KeyError, zlib.error) as error:
-        raise Stop(f"The playbook's files cannot be unpacked: {error}") from None
+        raise RunError(f"The playbook's files cannot be unpacked: {error}") from None
 
 
 def _check(member: tarfile.TarInfo, folder: Path) -> None:

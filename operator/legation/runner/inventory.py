@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from legation.runner.plan import Machines, Stop
+from legation.runner.plan import Machines, RunError
 
 _WINRM_HTTP = 5985
 
@@ -41,7 +41,7 @@ def _save(path: Path, text: str) -> str:
 
 def _ssh(machines: Machines, hosts: dict[str, dict[str, str]], folder: Path) -> dict[str, str]:
     if '"' in machines["username"] or not _tidy(machines["username"]).strip().isprintable():
-        raise Stop("The Secret's username holds a quote or a control character, which SSH cannot take.")
+        raise RunError("The Secret's username holds a quote or a control character, which SSH cannot take.")
     checking, known = machines["host_key_checking"], _save(folder / "known_hosts", machines["known_hosts"])
     options = {
         "StrictHostKeyChecking": "yes" if checking else "no",

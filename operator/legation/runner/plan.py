@@ -69,7 +69,7 @@ class Report(TypedDict):
     recap: NotRequired[list[dict[str, Any]]]
 
 
-class Stop(Exception):
+class RunError(Exception):
     """The run cannot go on."""
 
     def __init__(self, message: str, reason: str = "RunnerFailed") -> None:

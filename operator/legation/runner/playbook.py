@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from legation.runner import content, inventory
-from legation.runner.plan import Playbook, Report, Stop
+from legation.runner.plan import Playbook, Report, RunError
 from legation.runner.project_inventory import COLLECTIONS, ProjectInventory, find_config
 
 _UNKNOWN_KEY = (
@@ -28,13 +28,13 @@ def run(playbook: Playbook, folder: Path) -> Report:
     machines = playbook["machines"]
     needed = ["ansible", "ansible_runner", *(["winrm"] if machines and machines["connection"] == "winrm" else [])]
     if not all(map(find_spec, needed)):
-        raise Stop("This needs the extra ansible: install legation[ansible].", "MissingExtra")
+        raise RunError("This needs the extra ansible: install legation[ansible].", "MissingExtra")
     from ansible_runner import Runner, RunnerConfig
 
     content.unpack(base64.b64decode(playbook["content"]), project := folder / "project")
     path = project / playbook["path"]
     if not (path.is_file() and path.resolve().is_relative_to(project.resolve())):
-        raise Stop(f"There is no playbook {playbook['path']} among the run's files.", "PlaybookFailed")
+        raise RunError(f"There is no playbook {playbook['path']} among the run's files.", "PlaybookFailed")
     own, settings = inventory.build(machines, folder), find_config(project, path)
     named = ProjectInventory.named_by(settings, project, folder) if settings else None
     flags = [*_variables(playbook, folder), *(["--check"] if playbook["check"] else [])]
@@ -111,7 +111,7 @@ def _report(status: int, file: Path, own_hosts: list[str]) -> Report:
     if not file.exists():
         if status == 0:
             return Report(reason="Succeeded", message="The playbook succeeded.")
-        raise Stop(f"ansible-playbook ended with status {status}; the run's output says why.", "PlaybookFailed")
+        raise RunError(f"ansible-playbook ended with status {status}; the run's output says why.", "PlaybookFailed")
     noted = json.loads(file.read_bytes())
     recap = noted["recap"]
     if status == 0:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from legation.runner.plan import Stop
+from legation.runner.plan import RunError
 
 COLLECTIONS = Path(__file__).with_name("collections")
 _REMEDY = "Correct it, or take `inventory` out of ansible.cfg to run without it."
@@ -34,7 +34,7 @@ class ProjectInventory:
             sources, origin = config.get_config_value_and_origin("DEFAULT_HOST_LIST")
             plugins = [config.get_config_value(name) for name in ("INVENTORY_ENABLED", "VARIABLE_PLUGINS_ENABLED")]
         except AnsibleError as error:
-            raise Stop(f"Ansible cannot read ansible.cfg: {error}", "PlaybookFailed") from None
+            raise RunError(f"Ansible cannot read ansible.cfg: {error}", "PlaybookFailed") from None
         # An empty value comes back as the folder of ansible.cfg.
         sources = [str(source) for source in sources or () if Path(source).resolve() != file.parent.resolve()]
         if origin == "default" or not sources:
@@ -43,7 +43,7 @@ class ProjectInventory:
             if not (source.exists() and source.resolve().is_relative_to(project.resolve())):
                 shown = source.relative_to(project) if source.is_relative_to(project) else source
                 message = f"ansible.cfg names the inventory {shown}, which is not among the run's files. {_REMEDY}"
-                raise Stop(message, "InventoryInvalid")
+                raise RunError(message, "InventoryInvalid")
         return cls(folder, sources, *plugins)
 
     @property
@@ -74,8 +74,8 @@ class ProjectInventory:
     def hosts(self) -> list[str]:
         """Once Ansible has ended: the run's hosts, as the inventory names them."""
         if (problem := self.folder / "problem").exists():
-            raise Stop(problem.read_text("utf-8"), "InventoryInvalid")
+            raise RunError(problem.read_text("utf-8"), "InventoryInvalid")
         if not self.limit.exists():
             message = "Ansible could not read the inventory that ansible.cfg names; the run's output says why."
-            raise Stop(f"{message} {_REMEDY}", "InventoryInvalid")
+            raise RunError(f"{message} {_REMEDY}", "InventoryInvalid")
         return self.limit.read_text("utf-8").splitlines()[:-1]  # the last is the runner itself

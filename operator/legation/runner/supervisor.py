@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from legation.runner.plan import Plan, Report, Stop
+from legation.runner.plan import Plan, Report, RunError
 
 Work = Callable[[Plan, Path], Report]
 _PR_SET_CHILD_SUBREAPER = 36
@@ -25,7 +25,7 @@ def supervise(work: Work, folder: Path) -> Report:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
         if not (line := sys.stdin.buffer.readline()).endswith(b"\n"):
-            raise Stop("The runner got no plan.")
+            raise RunError("The runner got no plan.")
         answers, answer = os.pipe()
         if (child := os.fork()) == 0:
             _child(work, json.loads(line), folder, answer)
@@ -33,11 +33,11 @@ def supervise(work: Work, folder: Path) -> Report:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, _interrupted)
         if answers not in select.select([answers, sys.stdin], [], [])[0]:
-            raise Stop("The agent stopped the runner.")
+            raise RunError("The agent stopped the runner.")
         with os.fdopen(answers, "rb") as pipe:
             said = pipe.read()
         if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-            raise Stop(f"The runner ended with status {status}; it may have run out of memory.")
+            raise RunError(f"The runner ended with status {status}; it may have run out of memory.")
         report: Report = json.loads(said)
         return report
     finally:
@@ -49,7 +49,7 @@ def supervise(work: Work, folder: Path) -> Report:
 
 def _interrupted(number: int, _frame: object) -> NoReturn:
     signal.signal(number, signal.SIG_IGN)
-    raise Stop(f"The runner got {signal.Signals(number).name}.")
+    raise RunError(f"The runner got {signal.Signals(number).name}.")
 
 
 def _child(work: Work, plan: Plan, folder: Path, answer: int) -> NoReturn:
@@ -60,10 +60,10 @@ def _child(work: Work, plan: Plan, folder: Path, answer: int) -> NoReturn:
         os.set_blocking(1, True)  # or Ansible refuses to start
         try:
             report = work(plan, folder)
-        except Stop as stop:
+        except RunError as stop:
             report = stop.report
         except Exception as error:
-            report = Stop(f"The runner failed: {type(error).__name__}: {error}").report
+            report = RunError(f"The runner failed: {type(error).__name__}: {error}").report
         with os.fdopen(answer, "w") as pipe:
             json.dump(report, pipe)
         status = 0

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from legation.api import times
 from legation.api.host import AgentHost
 from legation.api.run import AgentRun, Phase
-from legation.fleet.heartbeats import STALE_AFTER, Beat
-from legation.fleet.records import Record
+from legation.hub.heartbeats import STALE_AFTER, Heartbeat
+from legation.hub.host_records import HostRecord
 from legation.protocol.work import MAX_SILENCE
-from legation.runs.bookings import Booking, Lease
+from legation.hub.run_records import RunRecord, Lease
 
 # An executor's last answer may be 50 s newer than `heard_at`, it looks at the time only after a request that may hang
 # for 40 s, and stopping the runner takes a moment too.
@@ -44,19 +44,19 @@ class Agent:
     """What the hub knows of the AgentHost that holds a run."""
 
     host: AgentHost | None
-    record: Record | None
-    beat: Beat | None
+    host_record: HostRecord | None
+    heartbeat: Heartbeat | None
 
 
 def decide(
-    run: AgentRun, booking: Booking, lease: Lease, agent: Agent | None, *, not_before: datetime, now: datetime
+    run: AgentRun, record: RunRecord, lease: Lease, agent: Agent | None, *, not_before: datetime, now: datetime
 ) -> End | Wait | Silent:
     """`agent` is None for the worker. Silence counts only from `not_before`, since the hub may have been away."""
     timed_out = lease.started_at + times.parse_duration(run.spec.timeout)
     overdue, stale = max(timed_out + _REPORTING, not_before), max(lease.heard_at + STALE_AFTER, not_before)
     stopped_by = max(min(lease.heard_at + _MUST_HAVE_STOPPED, timed_out + _LATE_START), not_before)
     has_stopped = lease.told_to_stop or now >= stopped_by or (agent is not None and _has_let_go(run, lease, agent))
-    cause = _cause(run, booking, lease, agent)
+    cause = _cause(run, record, lease, agent)
     if cause is None and now >= stale and has_stopped:
         message = f"Its executor was last heard at {times.stamp(lease.heard_at)}, and has stopped. It is not run again"
         return End("Failed", reason="HeartbeatLost", message=message)
@@ -76,26 +76,26 @@ def decide(
     return Silent(f"{cause.message}. {silence}" if cause else silence)
 
 
-def _cause(run: AgentRun, booking: Booking, lease: Lease, agent: Agent | None) -> End | None:
+def _cause(run: AgentRun, record: RunRecord, lease: Lease, agent: Agent | None) -> End | None:
     if run.is_cancelled:
         return End("Cancelled", reason="Cancelled", message="It was cancelled")
     if agent is None:
         return None
-    if agent.record is None or agent.record.agent is None or agent.record.agent.enrolment != lease.enrolment:
+    if agent.host_record is None or agent.host_record.agent is None or agent.host_record.agent.enrolment != lease.enrolment:
         return End("Failed", reason="AgentLost", message="Its agent was stopped, revoked or replaced")
-    if booking.cluster is not None and agent.host is not None and not agent.host.spec.allow_kubernetes_work:
+    if record.cluster is not None and agent.host is not None and not agent.host.spec.allow_kubernetes_work:
         return End("Failed", reason="NotAllowed", message="allowKubernetesWork was switched off")
     return None
 
 
 def _has_let_go(run: AgentRun, lease: Lease, agent: Agent) -> bool:
     """Whether its VM is gone, or it has reported without the run since, as after a crash. A runner dies with either."""
-    if (record := agent.record) is None:
+    if (host_record := agent.host_record) is None:
         return False
-    machine, beat = record.machine, agent.beat
+    machine, heartbeat = host_record.machine, agent.heartbeat
     if agent.host and agent.host.class_key and (not machine or machine.gone or machine.created_at > lease.started_at):
         return True
-    if beat is None or beat.at is None or record.agent is None or record.agent.enrolment != lease.enrolment:
+    if heartbeat is None or heartbeat.at is None or host_record.agent is None or host_record.agent.enrolment != lease.enrolment:
         return False
     # A report from about the time of the claim may have been written before the agent took the run.
-    return bool(beat.report.boot) and beat.at > lease.heard_at + _IN_TOUCH and run.id not in beat.report.runs
+    return bool(heartbeat.report.boot) and heartbeat.at > lease.heard_at + _IN_TOUCH and run.id not in heartbeat.report.runs

@@ -6,12 +6,12 @@ from legation.api import login
 from legation.api.login import Login
 from legation.api.run import AgentRun
 from legation.errors import Blocked, Failure
-from legation.fleet.view import Fleet
+from legation.hub.context import Hub
 from legation.kube import resources, secrets
 from legation.kube.remote import Remote
 from legation.protocol import run_account
 from legation.protocol.work import Credentials
-from legation.runs.bookings import Booking, Cluster
+from legation.hub.run_records import RunRecord, Cluster
 from legation.runs.placement import Placement, missing
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,8 @@ _MAX_SIZE = 256 * 1024
 
 
 class Logins:
-    def __init__(self, fleet: Fleet, placement: Placement) -> None:
-        self._client = fleet.client
+    def __init__(self, hub: Hub, placement: Placement) -> None:
+        self._client = hub.client
         self._placement = placement
 
     async def for_hosts(self, run: AgentRun) -> Credentials:
@@ -62,17 +62,17 @@ class Logins:
             return found
         raise Blocked("ClusterChanged", "The Target's access leads to another cluster than when the run was booked")
 
-    async def remove_account(self, booking: Booking) -> None:
+    async def remove_account(self, record: RunRecord) -> None:
         """For an executor that did not say that it had. The hub may have no way there, and then the account lapses."""
-        if not (booking.lease and booking.lease.account and booking.cluster and booking.cluster.managed):
+        if not (record.lease and record.lease.account and record.cluster and record.cluster.managed):
             return
         try:
-            where = self._placement.managed(booking.run[0], booking.cluster.managed)
+            where = self._placement.managed(record.run[0], record.cluster.managed)
             found = await self._placement.presence.cluster_login(*where)
             async with Remote(found.server, found.ca, found.token) as cluster:
-                await run_account.remove(cluster, booking.id)
+                await run_account.remove(cluster, record.id)
         except Failure as error:
-            log.info("Leaving the ServiceAccount of run %s/%s to lapse: %s", *booking.run, error)
+            log.info("Leaving the ServiceAccount of run %s/%s to lapse: %s", *record.run, error)
 
     async def _admin_login(self, run: AgentRun, name: str) -> Login:
         found = Login.read((await self._secret(run, name)).get(login.KEY), f"Secret {name}")

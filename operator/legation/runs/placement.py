@@ -12,13 +12,13 @@ from legation.api.run import AgentRun
 from legation.api.schedule import Schedule
 from legation.api.target import Access, ManagedRef
 from legation.errors import Blocked
-from legation.fleet import qualification
-from legation.fleet.dispatch import Presence
-from legation.fleet.heartbeats import Heartbeats
-from legation.fleet.records import Records
-from legation.fleet.view import Fleet
+from legation.hub import eligibility
+from legation.hub.dispatch import HostAvailability
+from legation.hub.heartbeats import Heartbeats
+from legation.hub.host_records import HostRecords
+from legation.hub.context import Hub
 from legation.runs import routing
-from legation.runs.bookings import Booking, Slot
+from legation.hub.run_records import RunRecord, Slot
 
 _FIRST_VERDICT = timedelta(minutes=2)
 
@@ -40,14 +40,14 @@ class RunSettings:
 
 
 class Placement:
-    presence: Presence
+    presence: HostAvailability
 
-    def __init__(self, fleet: Fleet, records: Records, heartbeats: Heartbeats, settings: RunSettings) -> None:
-        self._fleet = fleet
-        self._records = records
+    def __init__(self, hub: Hub, host_records: HostRecords, heartbeats: Heartbeats, settings: RunSettings) -> None:
+        self._hub = hub
+        self._host_records = host_records
         self._heartbeats = heartbeats
         self._settings = settings
-        self._routes_in = fleet.routes.index(lambda found: found.metadata.namespace)
+        self._routes_in = hub.cache.routes.index(lambda found: found.metadata.namespace)
 
     def check(self, run: AgentRun, now: datetime) -> str | None:
         try:
@@ -63,8 +63,8 @@ class Placement:
             if name is None or (run.spec.kubernetes and self.worker_serves(run)):
                 return None
             host = self._host((run.key[0], name))
-            if run.spec.kubernetes and (lack := self._lasting_shortfall(run, host)):
-                raise Blocked(lack.reason, f"AgentHost {name} cannot do this work. {lack} {_no_worker(run)}")
+            if run.spec.kubernetes and (problem := self._lasting_obstacle(run, host)):
+                raise Blocked(problem.reason, f"AgentHost {name} cannot do this work. {problem} {_no_worker(run)}")
             self._need_up(run, host, slot, now)
         except Missing as error:
             return f"{error}; the run waits for it"
@@ -74,14 +74,14 @@ class Placement:
         if (key := run.window_key) is None:
             opens = run.spec.run_at or run.metadata.creation_timestamp or now
             return Slot(opens=min(opens, run.spec.run_at or now), closes=opens + run.spec.patience)
-        if (window := self._fleet.windows.get(key)) is None:
+        if (window := self._hub.cache.windows.get(key)) is None:
             raise missing("ChangeWindow", key[1])
         if not (upcoming := Schedule.of(window.spec).upcoming(now, 1)):
             raise Blocked("WindowPassed", f"ChangeWindow {key[1]} does not open again")
         return Slot(opens=upcoming[0].start, closes=upcoming[0].end, window=self.window_of(run))
 
     def window_of(self, run: AgentRun) -> str | None:
-        window = self._fleet.windows.get(run.window_key)
+        window = self._hub.cache.windows.get(run.window_key)
         return names.digest(window.spec.model_dump_json()) if window else None
 
     def is_open(self, run: AgentRun, slot: Slot, now: datetime) -> bool:
@@ -113,7 +113,7 @@ class Placement:
 
     def access(self, run: AgentRun) -> Access:
         name = run.target_key[1] if run.target_key else ""
-        if (target := self._fleet.targets.get(run.target_key)) is None:
+        if (target := self._hub.cache.targets.get(run.target_key)) is None:
             raise missing("Target", name)
         if target.spec.access is None:
             raise Blocked("NoAccess", f"Target {name} has no spec.access; say there how its cluster is reached")
@@ -122,7 +122,7 @@ class Placement:
         return target.spec.access
 
     def managed(self, namespace: str, ref: ManagedRef) -> tuple[AgentHostClass, ManagedCluster]:
-        if (host_class := self._fleet.host_classes.get(("", ref.class_name))) is None:
+        if (host_class := self._hub.cache.host_classes.get(("", ref.class_name))) is None:
             raise missing("AgentHostClass", ref.class_name)
         for cluster in host_class.spec.clusters:
             if cluster.name == ref.cluster and {"*", namespace} & set(cluster.allowed_namespaces):
@@ -130,40 +130,40 @@ class Placement:
         message = f"AgentHostClass {ref.class_name} does not list the cluster {ref.cluster} for namespace {namespace}"
         raise Blocked("NotAllowed", message)
 
-    def shortfall(self, run: AgentRun, booking: Booking, now: datetime) -> Blocked | None:
+    def obstacle(self, run: AgentRun, record: RunRecord, now: datetime) -> Blocked | None:
         """Why the booked agent cannot do this Kubernetes work now. The reason `Starting` means that it is awaited."""
-        if (host := self._fleet.hosts.get(booking.host_key)) is None:
+        if (host := self._hub.cache.hosts.get(record.host_key)) is None:
             return Blocked("NotOnline", "It does not exist.")
-        if lack := self._lasting_shortfall(run, host):
-            return lack
-        record = self._records.get(host.agent_id)
-        machine, beat = (record.machine, self._heartbeats.of(record)) if record else (None, None)
-        lack = qualification.shortfall(host, record, beat)
+        if problem := self._lasting_obstacle(run, host):
+            return problem
+        host_record = self._host_records.get(host.agent_id)
+        machine, heartbeat = (host_record.machine, self._heartbeats.of(host_record)) if host_record else (None, None)
+        problem = eligibility.obstacle(host, host_record, heartbeat)
         if host.status.phase != "Online":
             coming = False
             with contextlib.suppress(Blocked):
                 coming = host.status.phase not in ("Offline", "Draining") and self.presence.is_up_within(host, now, now)
-            hopeful = coming and (lack is None or lack.reason in ("NotOnline", "Verifying"))
+            hopeful = coming and (problem is None or problem.reason in ("NotOnline", "Verifying"))
             return Blocked("Starting" if hopeful else "NotOnline", f"It is {host.status.phase or 'new'}.")
-        if lack and lack.reason == "Verifying" and machine and now < (machine.online_at or now) + _FIRST_VERDICT:
-            return Blocked("Starting", str(lack))
+        if problem and problem.reason == "Verifying" and machine and now < (machine.online_at or now) + _FIRST_VERDICT:
+            return Blocked("Starting", str(problem))
         # Its class may have been changed since its VM was built.
-        return lack or (self._other_cloud(run, machine.blueprint.account.cloud) if machine else None)
+        return problem or (self._other_cloud(run, machine.template.account.cloud) if machine else None)
 
-    def _lasting_shortfall(self, run: AgentRun, host: AgentHost) -> Blocked | None:
+    def _lasting_obstacle(self, run: AgentRun, host: AgentHost) -> Blocked | None:
         if unfit := _only_for_the_worker(run, self.access(run)):
             return Blocked("WorkerOnly", unfit)
-        if (lack := qualification.shortfall(host, None, None)) and lack.reason != "NotOnline":
-            return lack
-        host_class = self._fleet.host_classes.get(host.class_key)
+        if (problem := eligibility.obstacle(host, None, None)) and problem.reason != "NotOnline":
+            return problem
+        host_class = self._hub.cache.host_classes.get(host.class_key)
         return self._other_cloud(run, host_class.spec.cloud) if host_class else None
 
     def _other_cloud(self, run: AgentRun, cloud: str) -> Blocked | None:
         ref = self.access(run).managed
-        return qualification.other_cloud(cloud, self.managed(run.key[0], ref)[0].spec.cloud if ref else "on-premises")
+        return eligibility.other_cloud(cloud, self.managed(run.key[0], ref)[0].spec.cloud if ref else "on-premises")
 
     def _host(self, key: Key) -> AgentHost:
-        if (host := self._fleet.hosts.get(key)) is None:
+        if (host := self._hub.cache.hosts.get(key)) is None:
             raise missing("AgentHost", key[1])
         return host
 
@@ -188,7 +188,7 @@ class Placement:
 def _only_for_the_worker(run: AgentRun, access: Access) -> str | None:
     if run.spec.kubernetes and run.spec.kubernetes.steps is None:
         return "A playbook does not fit the steps that an agent carries out."
-    return None if access.managed else qualification.ON_PREMISES
+    return None if access.managed else eligibility.ON_PREMISES
 
 
 def _no_worker(run: AgentRun) -> str:

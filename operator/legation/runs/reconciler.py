@@ -9,16 +9,16 @@ from legation.api import gitops, keys, times
 from legation.api.base import Key
 from legation.api.run import ENDINGS, AgentRun, Phase
 from legation.errors import Blocked, Failure
-from legation.fleet.heartbeats import Heartbeats
-from legation.fleet.records import Records
-from legation.fleet.vault import Kept
-from legation.fleet.view import Fleet
+from legation.hub.heartbeats import Heartbeats
+from legation.hub.host_records import HostRecords
+from legation.hub.secret_store import Stored
+from legation.hub.context import Hub
 from legation.kube.queue import WorkQueue
 from legation.runs import liveness, output, status
-from legation.runs.bookings import Booking, Bookings, Lease, Slot, object_name
+from legation.hub.run_records import RunRecord, RunRecords, Lease, Slot, object_name
 from legation.runs.logins import Logins
 from legation.runs.placement import Missing, Placement, RunSettings
-from legation.runs.trees import INLINE, Trees
+from legation.runs.content import INLINE, PlaybookContent
 from legation.runs.worker import Jobs
 
 _ENDED = Counter("legation_runs_total", "Runs that have ended.", ["phase"])
@@ -31,32 +31,32 @@ _RESTORED = f"It has another run's annotation {keys.BOOKED}, so it is restored o
 class RunReconciler:
     def __init__(
         self,
-        fleet: Fleet,
-        records: Records,
+        hub: Hub,
+        host_records: HostRecords,
         heartbeats: Heartbeats,
-        bookings: Bookings,
+        records: RunRecords,
         placement: Placement,
-        trees: Trees,
+        content: PlaybookContent,
         jobs: Jobs,
         settings: RunSettings,
     ) -> None:
-        self._fleet = fleet
-        self._records = records
+        self._hub = hub
+        self._host_records = host_records
         self._heartbeats = heartbeats
-        self._bookings = bookings
+        self._records = records
         self._placement = placement
-        self._logins = Logins(fleet, placement)
-        self._trees = trees
+        self._logins = Logins(hub, placement)
+        self._content = content
         self._jobs = jobs
         self._settings = settings
         self._began = times.now()
         self.queue = WorkQueue(
             "runs",
             self._reconcile,
-            lambda: list({*fleet.runs.keys(), *(stored.value.run for stored in bookings.store)}),
+            lambda: list({*hub.cache.runs.keys(), *(stored.value.run for stored in records.informer)}),
             workers=64,
-            lane_workers=4,
-            lane_of=self._lane_of,
+            group_workers=4,
+            group_of=self._group_of,
             max_backoff=10,
         )
 
@@ -65,11 +65,11 @@ class RunReconciler:
         await self.queue.run()
 
     async def _reconcile(self, key: Key) -> datetime | None:
-        run, now = self._fleet.runs.get(key), times.now()
-        for stored in self._bookings.by_run[key]:
+        run, now = self._hub.cache.runs.get(key), times.now()
+        for stored in self._records.by_run[key]:
             if run is None or stored.value.id != run.id:
                 await self._discard(stored)
-        if run is None or (run.metadata.deletion_timestamp and self._bookings.get(run.id) is None):
+        if run is None or (run.metadata.deletion_timestamp and self._records.get(run.id) is None):
             return None
         due, waiting = None, None
         try:
@@ -77,123 +77,123 @@ class RunReconciler:
         except Blocked as error:
             waiting = error
             await self._give_up_if_final(run, error, now)
-        booking = self._bookings.get(run.id)
-        if (latest := self._fleet.runs.get(key)) is not None and latest.id == run.id:
-            found, fields = status.describe(booking, waiting, now)
-            await self._fleet.report(self._fleet.runs, latest, found, now=now, **fields)
+        record = self._records.get(run.id)
+        if (latest := self._hub.cache.runs.get(key)) is not None and latest.id == run.id:
+            found, fields = status.describe(record, waiting, now)
+            await self._hub.status.write(self._hub.cache.runs, latest, found, now=now, **fields)
             if fields["phase"] != latest.status.phase and fields["phase"] in ("Running", "Succeeded"):
-                self._fleet.event(run, str(fields["phase"]), f"On {fields['executor']}.")
+                self._hub.status.event(run, str(fields["phase"]), f"On {fields['executor']}.")
         if waiting is not None:
             age = now - (run.metadata.creation_timestamp or now)
             again = times.now() + min(max(age / 2, timedelta(seconds=1)), _LOOK_AGAIN)
-            return again if booking and booking.lease else min(again, self._deadline(run))
+            return again if record and record.lease else min(again, self._deadline(run))
         return due
 
     async def _advance(self, run: AgentRun, now: datetime) -> datetime | None:
         """Takes one step. A change to the record calls for another pass by itself."""
-        booking = self._bookings.get(run.id) or await self._bookings.create(run.id, await self._book(run, now))
-        await self._mark(run, booking)
-        if booking.ending is not None:
-            return await self._clear_up(run, booking, booking.ending.at, now)
-        if booking.lease is not None:
-            return await self._watch_over(run, booking, booking.lease, now)
+        record = self._records.get(run.id) or await self._records.create(run.id, await self._book(run, now))
+        await self._mark(run, record)
+        if record.ending is not None:
+            return await self._clear_up(run, record, record.ending.at, now)
+        if record.lease is not None:
+            return await self._watch_over(run, record, record.lease, now)
         if run.is_cancelled:
-            await self._bookings.change(run.id, lambda b: b.ended("Cancelled", "Cancelled", "It was cancelled", now))
+            await self._records.update(run.id, lambda b: b.ended("Cancelled", "Cancelled", "It was cancelled", now))
             return None
-        return await self._prepare(run, booking, booking.slot or self._placement.slot(run, now), now)
+        return await self._prepare(run, record, record.slot or self._placement.slot(run, now), now)
 
-    async def _book(self, run: AgentRun, now: datetime) -> Booking:
-        booking = Booking(id=run.id, run=run.key)
+    async def _book(self, run: AgentRun, now: datetime) -> RunRecord:
+        record = RunRecord(id=run.id, run=run.key)
         if run.booked_as is not None or run.status.phase in ("Running", *ENDINGS):
             outcome = run.metadata.annotations.get(keys.OUTCOME)
             phase: Phase = next((ending for ending in ENDINGS if ending == outcome), "Failed")
-            return booking.ended(phase, "Restored", _RESTORED, now)
+            return record.ended(phase, "Restored", _RESTORED, now)
         if run.is_cancelled:
-            return booking
+            return record
         gitops.check_time(run, now)
         slot, host = self._placement.slot(run, now), self._placement.agent_for(run)
         await self._logins.for_hosts(run)  # a mistake in the Secret shows now, and not in the window
         cluster = await self._logins.cluster(run) if run.spec.kubernetes else None
         tree = None if run.spec.plays.git or run.spec.plays.config_map_ref else INLINE
-        return booking.but(slot=slot, host=host, cluster=cluster, tree=tree)
+        return record.but(slot=slot, host=host, cluster=cluster, tree=tree)
 
-    async def _mark(self, run: AgentRun, booking: Booking) -> None:
+    async def _mark(self, run: AgentRun, record: RunRecord) -> None:
         """Metadata outlasts a restore, which status and the record's tie to the run's UID do not."""
-        marks = {keys.BOOKED: run.booked_as if booking.slot is None and run.booked_as else run.id}
-        marks |= {keys.OUTCOME: booking.ending.phase} if booking.ending else {}
+        marks = {keys.BOOKED: run.booked_as if record.slot is None and run.booked_as else run.id}
+        marks |= {keys.OUTCOME: record.ending.phase} if record.ending else {}
         if not marks.items() <= run.metadata.annotations.items():
-            await self._fleet.runs.patch(run.key, run.metadata.uid, {"metadata": {"annotations": marks}})
+            await self._hub.cache.runs.patch(run.key, run.metadata.uid, {"metadata": {"annotations": marks}})
 
-    async def _prepare(self, run: AgentRun, booking: Booking, slot: Slot, now: datetime) -> datetime | None:
+    async def _prepare(self, run: AgentRun, record: RunRecord, slot: Slot, now: datetime) -> datetime | None:
         if now >= slot.closes:
             waited = run.status.condition("Ready")
             cause = f": {waited.message}" if waited and waited.reason != "Booked" else ""
             message = f"It did not start by {times.stamp(slot.closes)}{cause}"
-            await self._bookings.change(run.id, lambda b: b.never_started("WindowPassed", message, now))
+            await self._records.update(run.id, lambda b: b.never_started("WindowPassed", message, now))
             return None
         if slot.window != self._placement.window_of(run):
             moved = self._placement.slot(run, now)
-            await self._bookings.change(run.id, lambda b: b if b.lease else b.but(slot=moved, worker=None))
-            if booking.worker is not None:
+            await self._records.update(run.id, lambda b: b if b.lease else b.but(slot=moved, worker=None))
+            if record.worker is not None:
                 await self._jobs.remove(run.id)
             return None
-        if booking.tree is None and (stored := self._bookings.kept(run.id)):
-            tree = await self._trees.pin(run, stored)
-            await self._bookings.change(run.id, lambda b: b.but(tree=b.tree or tree))
+        if record.tree is None and (stored := self._records.stored(run.id)):
+            tree = await self._content.pin(run, stored)
+            await self._records.update(run.id, lambda b: b.but(tree=b.tree or tree))
             return None
         if now < slot.opens:
             return slot.opens
-        if (notice := self._await_agent(run, booking, now)) is not None:
-            await self._send_worker(run, booking, slot, notice, now)
+        if (notice := self._await_agent(run, record, now)) is not None:
+            await self._send_worker(run, record, slot, notice, now)
         return slot.closes
 
-    def _await_agent(self, run: AgentRun, booking: Booking, now: datetime) -> str | None:
+    def _await_agent(self, run: AgentRun, record: RunRecord, now: datetime) -> str | None:
         """Returns what the worker's output should begin with, if the worker is to do it."""
-        if booking.host_key is None:
+        if record.host_key is None:
             return ""
-        if booking.cluster is None:
-            if (host := self._fleet.hosts.get(booking.host_key)) is None or host.status.phase != "Online":
+        if record.cluster is None:
+            if (host := self._hub.cache.hosts.get(record.host_key)) is None or host.status.phase != "Online":
                 state = f"is {host.status.phase or 'new'}" if host else "does not exist"
-                raise Missing("AwaitingAgent", f"AgentHost {booking.host} {state}")
+                raise Missing("AwaitingAgent", f"AgentHost {record.host} {state}")
             return None
-        if (lack := self._placement.shortfall(run, booking, now)) is None:
+        if (problem := self._placement.obstacle(run, record, now)) is None:
             return None
-        if lack.reason == "Starting" or not self._placement.worker_serves(run):
-            raise Missing("AwaitingAgent", f"AgentHost {booking.host} cannot take it yet. {lack}")
-        return f"The hub's worker runs this, in place of AgentHost {booking.host}. {lack}"
+        if problem.reason == "Starting" or not self._placement.worker_serves(run):
+            raise Missing("AwaitingAgent", f"AgentHost {record.host} cannot take it yet. {problem}")
+        return f"The hub's worker runs this, in place of AgentHost {record.host}. {problem}"
 
-    async def _send_worker(self, run: AgentRun, booking: Booking, slot: Slot, notice: str, now: datetime) -> None:
+    async def _send_worker(self, run: AgentRun, record: RunRecord, slot: Slot, notice: str, now: datetime) -> None:
         if not self._placement.worker_serves(run):
             raise Blocked("NoExecutor", f"The hub's worker no longer serves namespace {run.key[0]}")
-        if booking.worker is None:
+        if record.worker is None:
             await self._jobs.remove(run.id)  # an earlier Job's key is of no use now
             async with self._jobs.new_worker(notice) as new:  # one at a time, so the count holds
                 if (
-                    sum(other.worker is not None for other in self._bookings.open_for(None))
+                    sum(other.worker is not None for other in self._records.open_for(None))
                     >= self._settings.worker_limit
                 ):
                     raise Missing("Queued", f"The hub's worker has {self._settings.worker_limit} runs already")
-                booking = await self._bookings.change(run.id, lambda b: b if b.lease or b.worker else b.but(worker=new))
-        elif booking.worker.started and await self._jobs.has_ended(run.id):
-            await self._bookings.change(run.id, lambda b: b if b.lease else b.but(worker=None))
-        if booking.worker is not None and not booking.worker.started:
+                record = await self._records.update(run.id, lambda b: b if b.lease or b.worker else b.but(worker=new))
+        elif record.worker.started and await self._jobs.has_ended(run.id):
+            await self._records.update(run.id, lambda b: b if b.lease else b.but(worker=None))
+        if record.worker is not None and not record.worker.started:
             try:
-                await self._jobs.start(run, slot, booking.worker, now)
+                await self._jobs.start(run, slot, record.worker, now)
             except Failure as error:
                 raise Missing("AwaitingWorker", f"Its Job cannot be made: {error}") from None
-            await self._bookings.change(run.id, lambda b: b.but(worker=b.worker and b.worker.but(started=True)))
+            await self._records.update(run.id, lambda b: b.but(worker=b.worker and b.worker.but(started=True)))
         raise Missing("AwaitingWorker", f"Job {self._jobs.namespace}/{object_name(run.id)} has not claimed it yet")
 
-    async def _watch_over(self, run: AgentRun, booking: Booking, lease: Lease, now: datetime) -> datetime | None:
+    async def _watch_over(self, run: AgentRun, record: RunRecord, lease: Lease, now: datetime) -> datetime | None:
         agent = None
-        if booking.agent_id is not None:
-            record = self._records.get(booking.agent_id)
-            beat = self._heartbeats.of(record) if record else None
-            agent = liveness.Agent(self._fleet.hosts.get(booking.host_key), record, beat)
-        verdict = liveness.decide(run, booking, lease, agent, not_before=self._began + _RECONNECT, now=now)
+        if record.agent_id is not None:
+            host_record = self._host_records.get(record.agent_id)
+            heartbeat = self._heartbeats.of(host_record) if host_record else None
+            agent = liveness.Agent(self._hub.cache.hosts.get(record.host_key), host_record, heartbeat)
+        verdict = liveness.decide(run, record, lease, agent, not_before=self._began + _RECONNECT, now=now)
         if isinstance(verdict, liveness.End):
             end = verdict.phase, verdict.reason, verdict.message, now
-            await self._bookings.change(run.id, lambda b: b.ended(*end) if b.lease == lease else b)
+            await self._records.update(run.id, lambda b: b.ended(*end) if b.lease == lease else b)
             return None
         if isinstance(verdict, liveness.Silent):
             raise Missing("ExecutorSilent", verdict.message)
@@ -201,58 +201,58 @@ class RunReconciler:
 
     async def _give_up_if_final(self, run: AgentRun, error: Blocked, now: datetime) -> None:
         passing = isinstance(error, Missing) or error.reason == "GitUnreachable"
-        booking = self._bookings.get(run.id)
-        if passing and (booking is not None or now < self._deadline(run)):
+        record = self._records.get(run.id)
+        if passing and (record is not None or now < self._deadline(run)):
             return
-        if booking is None:
-            await self._bookings.create(
-                run.id, Booking(id=run.id, run=run.key).ended("Failed", error.reason, str(error), now)
+        if record is None:
+            await self._records.create(
+                run.id, RunRecord(id=run.id, run=run.key).ended("Failed", error.reason, str(error), now)
             )
         else:
-            await self._bookings.change(run.id, lambda b: b.never_started(error.reason, str(error), now))
+            await self._records.update(run.id, lambda b: b.never_started(error.reason, str(error), now))
 
     def _deadline(self, run: AgentRun) -> datetime:
-        if (booking := self._bookings.get(run.id)) is not None and booking.slot is not None:
-            return booking.slot.closes
+        if (record := self._records.get(run.id)) is not None and record.slot is not None:
+            return record.slot.closes
         return (run.spec.run_at or run.metadata.creation_timestamp or self._began) + run.spec.patience
 
-    async def _clear_up(self, run: AgentRun, booking: Booking, ended_at: datetime, now: datetime) -> datetime | None:
+    async def _clear_up(self, run: AgentRun, record: RunRecord, ended_at: datetime, now: datetime) -> datetime | None:
         if run.status.phase not in ENDINGS:  # the outcome is shown first, and that brings another pass
-            _ENDED.labels(booking.ending.phase if booking.ending else "").inc()
+            _ENDED.labels(record.ending.phase if record.ending else "").inc()
             with contextlib.suppress(Failure):  # the status says it too
-                await output.note_loss(self._fleet.client, run, booking.output)
+                await output.note_loss(self._hub.client, run, record.output)
             return now
-        if not booking.tidied and (
-            booking.worker or booking.tree != INLINE or (booking.lease and booking.lease.account)
+        if not record.tidied and (
+            record.worker or record.tree != INLINE or (record.lease and record.lease.account)
         ):
-            await self._remove_parts(booking)
-            await self._bookings.change(run.id, lambda found: found.but(tidied=True))
+            await self._remove_parts(record)
+            await self._records.update(run.id, lambda found: found.but(tidied=True))
         if gitops.is_managed(run.metadata):
             return None
         if now < ended_at + self._settings.retention:
             return ended_at + self._settings.retention
-        await self._fleet.client.delete(self._fleet.runs.resource, run.key, run.metadata.uid)
+        await self._hub.client.delete(self._hub.cache.runs.resource, run.key, run.metadata.uid)
         return None
 
-    async def _discard(self, stored: Kept[Booking]) -> None:
-        live = await self._fleet.runs.refresh(stored.value.run)  # our watch may be behind
+    async def _discard(self, stored: Stored[RunRecord]) -> None:
+        live = await self._hub.cache.runs.refresh(stored.value.run)  # our watch may be behind
         if live is None or live.id != stored.value.id:
             await self._remove_parts(stored.value)
-            await self._bookings.forget(stored.value.id)
+            await self._records.delete(stored.value.id)
 
-    async def _remove_parts(self, booking: Booking) -> None:
-        if booking.worker is not None:
-            await self._jobs.remove(booking.id)
-        if booking.tree != INLINE:
-            await self._trees.remove(booking.id)
-        if not booking.tidied:
-            await self._logins.remove_account(booking)
+    async def _remove_parts(self, record: RunRecord) -> None:
+        if record.worker is not None:
+            await self._jobs.remove(record.id)
+        if record.tree != INLINE:
+            await self._content.remove(record.id)
+        if not record.tidied:
+            await self._logins.remove_account(record)
 
-    def _lane_of(self, key: Key) -> tuple[str, bool]:
+    def _group_of(self, key: Key) -> tuple[str, bool]:
         """A slow repository holds up only other fetches."""
-        run = self._fleet.runs.get(key)
-        booking = self._bookings.get(run.id) if run else None
+        run = self._hub.cache.runs.get(key)
+        record = self._records.get(run.id) if run else None
         fetches = bool(
-            run and run.spec.plays.git and not run.is_cancelled and not (booking and (booking.tree or booking.ending))
+            run and run.spec.plays.git and not run.is_cancelled and not (record and (record.tree or record.ending))
         )
         return ("" if fetches else key[0]), fetches

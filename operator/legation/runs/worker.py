@@ -8,22 +8,22 @@ from datetime import datetime
 from legation.api import keys, times
 from legation.api.run import AgentRun
 from legation.errors import Blocked
-from legation.fleet.installation import Installation
-from legation.fleet.view import Fleet
+from legation.hub.installation import Installation
+from legation.hub.context import Hub
 from legation.kube import resources, secrets
 from legation.kube.client import ApiError
 from legation.protocol.settings import SETTINGS_FILE, WORKER_KEYS_FILE, Settings, Trust
 from legation.protocol.signing import PrivateKeys
-from legation.runs.bookings import Slot, Worker, object_name
+from legation.hub.run_records import Slot, Worker, object_name
 
 _SLACK = 120  # seconds
 
 
 class Jobs:
-    def __init__(self, fleet: Fleet, installation: Installation, release: str, namespace: str) -> None:
-        self._client = fleet.client
+    def __init__(self, hub: Hub, installation: Installation, release: str, namespace: str) -> None:
+        self._client = hub.client
         self._installation = installation
-        self._template = fleet.namespace, f"{release}-worker"
+        self._template = hub.namespace, f"{release}-worker"
         self.namespace = namespace
 
     @contextlib.asynccontextmanager

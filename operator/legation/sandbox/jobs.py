@@ -9,7 +9,7 @@ from legation.errors import Failure
 from legation.kube import resources
 from legation.kube.client import Client
 from legation.kube.resources import Json, Key
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 from legation.sandbox.pod import Pod
 from legation.sandbox.processes import Processes
 
@@ -20,7 +20,7 @@ PREFIX = "job."
 
 async def run(sandbox: Path, namespace: str, client: Client) -> None:
     processes, pods = Processes(sandbox), sandbox / "data" / "pods"
-    jobs: Store[Json] = Store(client, resources.JOBS, dict, namespace)
+    jobs: Informer[Json] = Informer(client, resources.JOBS, dict, namespace)
     changes: asyncio.Queue[Key] = asyncio.Queue()
     jobs.listen(lambda key, old, new: changes.put_nowait(key))
 

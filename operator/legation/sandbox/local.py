@@ -12,7 +12,7 @@ from legation.api.hostclass import ManagedCluster, Network
 from legation.api.login import Login
 from legation.errors import Failure
 from legation.hosts import nodes, userdata
-from legation.hosts.clouds.provider import Instance, Launch, Owned, Refused
+from legation.hosts.clouds.provider import Instance, Launch, Owned, CloudRefusedError
 from legation.protocol.policy import Policy
 from legation.protocol.settings import HOME, POLICY_FILE, SPIRE_SOCKET
 from legation.sandbox import programs
@@ -115,7 +115,7 @@ class LocalCloud:
 
     def cluster_login(self, cluster: ManagedCluster) -> Login:
         if cluster.name != CLUSTER:
-            raise Refused(f"The sandbox's one cluster is named {CLUSTER}.")
+            raise CloudRefusedError(f"The sandbox's one cluster is named {CLUSTER}.")
         account = {"kind": "ServiceAccount", "name": "legation-admin", "namespace": "kube-system"}
         binding = {
             "apiVersion": "rbac.authorization.k8s.io/v1",

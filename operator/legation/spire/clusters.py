@@ -7,11 +7,11 @@ from legation.api import keys, names, times
 from legation.api.base import Key
 from legation.api.login import Login
 from legation.errors import Blocked, Failure
-from legation.fleet.view import Fleet
+from legation.hub.context import Hub
 from legation.kube import resources, secrets
 from legation.kube.queue import WorkQueue
 from legation.spire import psat
-from legation.spire.domain import Domain
+from legation.spire.domain import TrustDomain
 
 _KEY: Key = ("", "clusters")
 _DIGEST = f"{keys.GROUP}/clusters"
@@ -20,8 +20,8 @@ _RECHECK = timedelta(minutes=1)
 
 
 class Clusters:
-    def __init__(self, fleet: Fleet, domain: Domain, changed: Callable[[Key], None]) -> None:
-        self._fleet = fleet
+    def __init__(self, hub: Hub, domain: TrustDomain, changed: Callable[[Key], None]) -> None:
+        self._hub = hub
         self._domain = domain
         self._changed = changed
         self._kubeconfigs: dict[Key, bytes | None] = {}  # a Target that is not here keeps what is stored
@@ -46,7 +46,7 @@ class Clusters:
             self._gathering_since = self._gathering_since or times.now()
             self.queue.add(_KEY)
 
-    def trouble(self, target: Key) -> Blocked | None:
+    def problem(self, target: Key) -> Blocked | None:
         """Why the server does not know this cluster."""
         if self._failure is not None:
             return Blocked("SpireUnavailable", f"The server's cluster list cannot be kept: {self._failure}.")
@@ -70,12 +70,12 @@ class Clusters:
             raise
         finally:
             if before != (self._has_room, str(self._failure)):
-                for target in filter(psat.is_listed, self._fleet.targets):
+                for target in filter(psat.is_listed, self._hub.cache.targets):
                     self._changed(target.key)
         return times.now() + _RECHECK
 
     async def _publish(self) -> dict[Key, bool]:
-        client, namespace, release = self._fleet.client, self._fleet.namespace, self._domain.settings.release
+        client, namespace, release = self._hub.client, self._hub.namespace, self._domain.settings.release
         secret = await client.get(resources.SECRETS, key := (namespace, f"{release}-clusters"))
         if secret is not None and not keys.is_ours(secret["metadata"].get("labels")):
             raise Failure(f"Secret {key[1]} lacks the label {keys.OURS}, so it is left alone")
@@ -96,7 +96,7 @@ class Clusters:
         return has_room
 
     def _gather(self, stored: dict[str, bytes]) -> tuple[dict[str, bytes], dict[Key, bool]]:
-        targets = sorted(filter(psat.is_listed, self._fleet.targets), key=lambda target: target.key)
+        targets = sorted(filter(psat.is_listed, self._hub.cache.targets), key=lambda target: target.key)
         for gone in self._kubeconfigs.keys() - {target.key for target in targets}:
             del self._kubeconfigs[gone]
         wanted = {t.key: self._kubeconfigs.get(t.key, stored.get(psat.file_of(t))) for t in targets}

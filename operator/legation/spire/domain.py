@@ -14,8 +14,8 @@ from legation.api import spiffe
 from legation.api.base import Json
 from legation.api.target import Target
 from legation.errors import Blocked, Failure, needs_extra
-from legation.fleet.attestation import Contact
-from legation.fleet.view import Fleet
+from legation.hub.attestation import Contact
+from legation.hub.context import Hub
 from legation.kube import resources, secrets
 from legation.spire.relay import Relay
 from legation.spire.server import Bundle, Server
@@ -32,11 +32,11 @@ _LOOK_SECONDS = 10
 _RECOVERY = timedelta(minutes=1)
 
 
-class Domain:
+class TrustDomain:
     """The `Attestation` that the other features use."""
 
-    def __init__(self, fleet: Fleet, settings: SpireSettings | None) -> None:
-        self._fleet = fleet
+    def __init__(self, hub: Hub, settings: SpireSettings | None) -> None:
+        self._hub = hub
         self._settings = settings
         self._server: Server | None = None
         if settings is not None:
@@ -46,7 +46,7 @@ class Domain:
             )
         self._bundle: Bundle | None = None
         self._verifier: Verifier | None = None
-        self._trouble: Blocked | None = None
+        self._problem: Blocked | None = None
         self._looking: asyncio.Task[None] | None = None
         self._looked_at = self._failed_at = float("-inf")
         self._listeners: list[Callable[[], None]] = []
@@ -78,7 +78,7 @@ class Domain:
     async def run(self) -> None:
         while self._server is not None:
             await self._look()
-            await asyncio.sleep(1 if self._trouble else _LOOK_SECONDS)
+            await asyncio.sleep(1 if self._problem else _LOOK_SECONDS)
 
     async def close(self) -> None:
         """Only once every pass and request has ended."""
@@ -90,7 +90,7 @@ class Domain:
     async def contact(self) -> Contact:
         address = host_and_port("spire.serverAddress", self.settings.server_address)
         await self._look()
-        if self._trouble or self._bundle is None:
+        if self._problem or self._bundle is None:
             raise self._why_not()
         return Contact(self.settings.trust_domain, address, self._bundle.certificates)
 
@@ -103,12 +103,12 @@ class Domain:
         wanted = spiffe.uri(self._settings.trust_domain, path)
         if self._verifier and self._verifier.subject(token, audiences) == wanted:
             return True
-        if self._trouble is None:  # it may be signed with a new key, or the server may just have gone away
+        if self._problem is None:  # it may be signed with a new key, or the server may just have gone away
             await self._look()
         return self._verifier is not None and self._verifier.subject(token, audiences) == wanted
 
     def is_interrupted(self) -> bool:
-        if self._settings is None or self._trouble:
+        if self._settings is None or self._problem:
             return True
         return monotonic() - self._failed_at < min(self._settings.host_token_ttl, _RECOVERY).total_seconds()
 
@@ -127,8 +127,8 @@ class Domain:
         }
 
     def _why_not(self) -> Blocked:
-        trouble = self._trouble or Blocked("SpireUnavailable", "The SPIRE server has not answered yet.")
-        return Blocked(trouble.reason, str(trouble))
+        problem = self._problem or Blocked("SpireUnavailable", "The SPIRE server has not answered yet.")
+        return Blocked(problem.reason, str(problem))
 
     async def _look(self) -> None:
         """However many ask, the server is called once a second at most."""
@@ -138,7 +138,7 @@ class Domain:
             await asyncio.shield(self._looking)
 
     async def _fetch(self) -> None:
-        before, ours = (self._bundle, str(self._trouble)), self.settings.trust_domain
+        before, ours = (self._bundle, str(self._problem)), self.settings.trust_domain
         try:
             bundle = await self.server.bundle()
             if bundle.trust_domain != ours:
@@ -148,14 +148,14 @@ class Domain:
                 with needs_extra("spire"):
                     from legation.protocol.svids import Verifier
                 self._verifier = Verifier(ours, bundle.jwt_keys)
-            self._bundle, self._trouble = bundle, None
+            self._bundle, self._problem = bundle, None
         except Blocked as error:
-            self._trouble, self._failed_at = error, monotonic()
+            self._problem, self._failed_at = error, monotonic()
         self._looked_at = monotonic()
-        _UP.labels(ours).set(self._trouble is None)
-        if str(self._trouble) != before[1]:
-            log.log(logging.WARNING if self._trouble else logging.INFO, "%s", self._trouble or "SPIRE answers again")
-        if (self._bundle, str(self._trouble)) != before:
+        _UP.labels(ours).set(self._problem is None)
+        if str(self._problem) != before[1]:
+            log.log(logging.WARNING if self._problem else logging.INFO, "%s", self._problem or "SPIRE answers again")
+        if (self._bundle, str(self._problem)) != before:
             for changed in self._listeners:
                 changed()
 
@@ -164,8 +164,8 @@ class Domain:
             with needs_extra("spire"):
                 from legation.protocol import svids
             return await asyncio.to_thread(svids.fetch_x509, socket)
-        key = self._fleet.namespace, self.settings.secret
-        data = secrets.decode(await self._fleet.client.get(resources.SECRETS, key) or {})
+        key = self._hub.namespace, self.settings.secret
+        data = secrets.decode(await self._hub.client.get(resources.SECRETS, key) or {})
         pair, authorities = pki.pair_in(data, "tls"), pki.certificates_in(data.get("ca.crt", b""))
         if pair is None or not authorities:
             raise Failure(f"Secret {'/'.join(key)} has no matching tls.crt and tls.key, or no ca.crt")

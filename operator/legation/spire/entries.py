@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from legation.api import names, spiffe
-from legation.fleet.installation import Installation
-from legation.spire.domain import Domain
+from legation.hub.installation import Installation
+from legation.spire.domain import TrustDomain
 from legation.spire.server import Entry
 
 _PREFIX = "legation."
@@ -19,7 +19,7 @@ def is_legations(entry: Entry) -> bool:
 
 
 class Entries:
-    def __init__(self, domain: Domain, installation: Installation) -> None:
+    def __init__(self, domain: TrustDomain, installation: Installation) -> None:
         self._domain = domain
         self._installation = installation
         self._ours: defaultdict[str, dict[Likeness, Entry]] = defaultdict(dict)

@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 
 from legation.api import times
 from legation.api.base import Key
-from legation.fleet.installation import Installation
-from legation.fleet.records import Records
-from legation.fleet.view import Fleet
+from legation.hub.installation import Installation
+from legation.hub.host_records import HostRecords
+from legation.hub.context import Hub
 from legation.kube.queue import WorkQueue
 from legation.spire import nodes
-from legation.spire.domain import Domain
+from legation.spire.domain import TrustDomain
 from legation.spire.entries import Entries
 from legation.spire.registrar import Registrar, owner_of
 
@@ -19,10 +19,10 @@ _SWEEP_INTERVAL = timedelta(minutes=5)
 
 
 class Spire:
-    def __init__(self, fleet: Fleet, records: Records, domain: Domain, installation: Installation) -> None:
+    def __init__(self, hub: Hub, records: HostRecords, domain: TrustDomain, installation: Installation) -> None:
         self._entries = Entries(domain, installation)
         self._nodes = nodes.NodeReconciler(domain, self._entries, records)
-        self._registrar = registrar = Registrar(fleet, domain, self._entries)
+        self._registrar = registrar = Registrar(hub, domain, self._entries)
         sweeps = WorkQueue("spire-sweep", self._sweep, lambda: [_SWEEP])
         self.queues = [registrar.queue, registrar.identities]
         if domain.enabled:
@@ -40,11 +40,11 @@ class Spire:
         try:
             owners = await self._entries.owners()
         finally:  # each Target says whether the server is there
-            for key in self._registrar.every_key():
+            for key in self._registrar.all_keys():
                 self._registrar.queue.add(key)
-        for key in {*self._nodes.every_key(), *(("", owner) for owner in owners if owner.startswith(nodes.OWNER))}:
+        for key in {*self._nodes.all_keys(), *(("", owner) for owner in owners if owner.startswith(nodes.OWNER))}:
             self._nodes.queue.add(key)
-        known = set(map(owner_of, self._registrar.every_key()))
+        known = set(map(owner_of, self._registrar.all_keys()))
         for owner in owners:
             if not owner.startswith(nodes.OWNER) and owner not in known:
                 await self._registrar.remove(owner)

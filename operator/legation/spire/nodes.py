@@ -4,9 +4,9 @@ from datetime import datetime
 
 from legation.api import spiffe, times
 from legation.api.base import Key
-from legation.fleet.records import Node, Record, Records, Stored
+from legation.hub.host_records import Node, HostRecord, HostRecords, StoredHost
 from legation.kube.queue import WorkQueue
-from legation.spire.domain import Domain
+from legation.spire.domain import TrustDomain
 from legation.spire.entries import Entries
 from legation.spire.server import Entry
 
@@ -14,14 +14,14 @@ OWNER = "host-"
 
 
 class NodeReconciler:
-    def __init__(self, domain: Domain, entries: Entries, records: Records) -> None:
+    def __init__(self, domain: TrustDomain, entries: Entries, records: HostRecords) -> None:
         self._domain = domain
         self._entries = entries
         self._records = records
-        self.queue = WorkQueue("spire-nodes", self._reconcile, self.every_key, max_backoff=10)
-        records.store.listen(self._record_changed)
+        self.queue = WorkQueue("spire-nodes", self._reconcile, self.all_keys, max_backoff=10)
+        records.informer.listen(self._record_changed)
 
-    def every_key(self) -> list[Key]:
+    def all_keys(self) -> list[Key]:
         return [("", OWNER + record.agent_id) for record in self._records.all() if record.nodes]
 
     async def _reconcile(self, key: Key) -> datetime | None:
@@ -30,7 +30,7 @@ class NodeReconciler:
         waits = [await self._remove(record, node) for node in record.nodes if node.ended] if record else []
         return min(filter(None, waits), default=None)
 
-    def _wanted(self, record: Record) -> list[Entry]:
+    def _wanted(self, record: HostRecord) -> list[Entry]:
         if (node := record.node) is None or not (node.token or node.selectors):
             return []
         settings, alias = self._domain.settings, spiffe.node(record.agent_id)
@@ -42,7 +42,7 @@ class NodeReconciler:
         agents = [Entry(ours, alias, (f"unix:uid:{uid}",), jwt_ttl=lifetime) for uid in settings.agent_uids]
         return [Entry(alias, parent, selectors), *agents]
 
-    async def _remove(self, record: Record, node: Node) -> datetime | None:
+    async def _remove(self, record: HostRecord, node: Node) -> datetime | None:
         """An evicted VM could attest afresh, so it stays banned until the cloud has confirmed that it is gone."""
         server, machine = self._domain.server, record.machine
         paths = [spiffe.joined(node.token)] if node.token else []
@@ -55,12 +55,12 @@ class NodeReconciler:
         evicted = [await server.evict(path) for path in paths]
         if node.machine is None and not any(evicted) and node.expires_at and times.now() < node.expires_at:
             return node.expires_at  # a person holds its token, which nothing can revoke, and may yet spend it
-        await self._records.change(
+        await self._records.update(
             record.agent_id, lambda r: r.but(nodes=tuple(other for other in r.nodes if other.name != node.name))
         )
         return None
 
-    def _record_changed(self, _: Key, old: Stored | None, new: Stored | None) -> None:
+    def _record_changed(self, _: Key, old: StoredHost | None, new: StoredHost | None) -> None:
         for stored in filter(None, (old, new)):
             if stored.value.nodes:
                 self.queue.add(("", OWNER + stored.value.agent_id))

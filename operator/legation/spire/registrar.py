@@ -10,13 +10,15 @@ from legation.api.report import TargetReport
 from legation.api.target import Target, TargetSpire
 from legation.api.workload import WorkloadIdentity
 from legation.errors import Blocked
-from legation.fleet.view import Fleet, edited, resource_of
+from legation.hub.context import Hub
+from legation.hub.watches import edited
+from legation.hub.resources import resource_of
 from legation.kube import resources, secrets
 from legation.kube.queue import WorkQueue
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 from legation.spire import registration
 from legation.spire.clusters import Clusters
-from legation.spire.domain import Domain
+from legation.spire.domain import TrustDomain
 from legation.spire.entries import Entries
 from legation.spire.server import Entry
 
@@ -46,25 +48,25 @@ def owner_of(target: Key) -> str:
 
 
 class Registrar:
-    def __init__(self, fleet: Fleet, domain: Domain, entries: Entries) -> None:
-        self._fleet = fleet
+    def __init__(self, hub: Hub, domain: TrustDomain, entries: Entries) -> None:
+        self._hub = hub
         self._domain = domain
         self._entries = entries
-        self._identities_in = fleet.identities.index(lambda identity: identity.metadata.namespace)
-        self._targets_in = fleet.targets.index(lambda target: target.key[0] if target.spec.spire else None)
+        self._identities_in = hub.cache.identities.index(lambda identity: identity.metadata.namespace)
+        self._targets_in = hub.cache.targets.index(lambda target: target.key[0] if target.spec.spire else None)
         # Few workers: the server writes one entry at a time, and a host that is starting waits in the same line.
-        self.queue = WorkQueue("spire-targets", self._reconcile, self.every_key, workers=4, lane_workers=2)
-        self.identities = WorkQueue("spire-identities", self._describe, fleet.identities.keys, workers=4)
-        self.clusters = Clusters(fleet, domain, self.queue.add)
-        self._reports = Store(fleet.client, resource_of(TargetReport), _read_report)
+        self.queue = WorkQueue("spire-targets", self._reconcile, self.all_keys, workers=4, group_workers=2)
+        self.identities = WorkQueue("spire-identities", self._describe, hub.cache.identities.keys, workers=4)
+        self.clusters = Clusters(hub, domain, self.queue.add)
+        self._reports = Informer(hub.client, resource_of(TargetReport), _read_report)
         if domain.enabled:
-            fleet.stores.append(self._reports)
+            hub.stores.append(self._reports)
         self._reports.listen(self._report_changed)
-        fleet.targets.listen(self._target_changed)
-        fleet.identities.listen(self._identity_changed)
+        hub.cache.targets.listen(self._target_changed)
+        hub.cache.identities.listen(self._identity_changed)
 
-    def every_key(self) -> list[Key]:
-        return [target.key for target in self._fleet.targets if target.spec.spire]
+    def all_keys(self) -> list[Key]:
+        return [target.key for target in self._hub.cache.targets if target.spec.spire]
 
     async def remove(self, owner: str) -> None:
         """Its nodes are evicted too, or they would serve a later Target of the same name."""
@@ -81,17 +83,17 @@ class Registrar:
                 await self._domain.server.evict(agent.path)
 
     async def _reconcile(self, key: Key) -> datetime | None:
-        target = self._fleet.targets.get(key)
+        target = self._hub.cache.targets.get(key)
         if target is None or target.spec.spire is None or target.metadata.deletion_timestamp:
-            self._fleet.remarks.drop(key, _TYPE)
+            self._hub.remarks.drop(key, _TYPE)
             if self._domain.enabled:
                 self.clusters.note(key, None)
                 await self.remove(owner_of(key))
             return None
         try:
-            self._fleet.remarks.make(target, condition := await self._register(target, target.spec.spire))
+            self._hub.remarks.make(target, condition := await self._register(target, target.spec.spire))
         except Blocked as error:
-            self._fleet.remarks.make(target, conditions.false(_TYPE, error.reason, str(error)))
+            self._hub.remarks.make(target, conditions.false(_TYPE, error.reason, str(error)))
             if self._domain.enabled:
                 raise
             return None
@@ -123,7 +125,7 @@ class Registrar:
         if not held:  # an earlier Target's nodes may have attested again before it left the server's list
             await self._evict(planned.alias)
         await self._entries.keep(owner, [planned.alias, *planned.workloads])
-        problems = [*planned.problems, self.clusters.trouble(target.key) if unusable is None else None]
+        problems = [*planned.problems, self.clusters.problem(target.key) if unusable is None else None]
         if report.omitted:
             message = f"The cluster has {report.omitted} more ServiceAccounts with pods than a report can hold."
             problems.append(Blocked("TooManyEntries", message))
@@ -140,7 +142,7 @@ class Registrar:
     async def _read_login(self, target: Target, spire: TargetSpire) -> Blocked | None:
         """A Secret that is deleted takes the cluster off the list. One that is mistyped leaves the last good one."""
         key = target.key[0], spire.kubeconfig_secret_ref.name
-        if (secret := await self._fleet.client.get(resources.SECRETS, key)) is None:
+        if (secret := await self._hub.client.get(resources.SECRETS, key)) is None:
             self.clusters.note(target.key, None)
             return Blocked("SecretNotFound", f"Secret {key[1]} does not exist; create it or correct spec.spire.")
         try:
@@ -150,7 +152,7 @@ class Registrar:
         return None
 
     async def _describe(self, key: Key) -> None:
-        if (identity := self._fleet.identities.get(key)) is None:
+        if (identity := self._hub.cache.identities.get(key)) is None:
             return
         selected = sum(identity.spec.target_selector.matches(t.metadata.labels) for t in self._targets_in[key[0]])
         try:
@@ -160,10 +162,10 @@ class Registrar:
             ready = conditions.true(conditions.READY, "InEffect", f"IDs are {prefix}{identity.spec.path}")
         except Blocked as error:
             ready, selected = conditions.false(conditions.READY, error.reason, str(error)), 0
-        await self._fleet.report(self._fleet.identities, identity, [ready], targets=selected)
+        await self._hub.status.write(self._hub.cache.identities, identity, [ready], targets=selected)
 
     def _report_changed(self, key: Key, old: Reported | None, new: Reported | None) -> None:
-        if old != new and (target := self._fleet.targets.get(key)) and target.spec.spire:
+        if old != new and (target := self._hub.cache.targets.get(key)) and target.spec.spire:
             self.queue.add(key)
 
     def _target_changed(self, key: Key, old: Target | None, new: Target | None) -> None:

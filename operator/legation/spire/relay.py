@@ -19,7 +19,7 @@ _CONNECT_SECONDS = 5
 
 class Relay:
     def __init__(self, address: tuple[str, int], server_id: str, login: Login) -> None:
-        self.trouble = ""
+        self.problem = ""
         """Why the last connection was not made."""
         self._address = address
         self._server_id = server_id
@@ -40,9 +40,9 @@ class Relay:
             try:
                 outer, to_outer = await self._connect()
             except (Failure, OSError) as error:
-                self.trouble = str(error) or "the connection timed out"
+                self.problem = str(error) or "the connection timed out"
                 return
-            self.trouble = ""
+            self.problem = ""
             await asyncio.gather(_copy(inner, to_outer), _copy(outer, to_inner))
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:

@@ -151,7 +151,7 @@ class Server:
         try:
             return await (self._wire or await self._open()).call(method, timeout, **fields)
         except ConnectionError as error:
-            cause = self._way.trouble if isinstance(self._way, Relay) else ""
+            cause = self._way.problem if isinstance(self._way, Relay) else ""
             message = f"The SPIRE server cannot be reached, and is tried again: {(cause or str(error)).rstrip('.')}."
             raise Blocked("SpireUnavailable", message) from None
         except Blocked as error:

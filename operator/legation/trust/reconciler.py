@@ -11,17 +11,19 @@ from legation.api import conditions, keys, times, trust
 from legation.api.base import Condition, Key
 from legation.api.trust import MAX_SHOWN, PHASES, AgentTrust, Behind, Counts, GatewayAccess
 from legation.errors import Blocked
-from legation.fleet.heartbeats import Beat, Heartbeats
+from legation.hub.heartbeats import Heartbeat, Heartbeats
 from legation.fleet.lag import ClusterLag, WorkerLag
-from legation.fleet.records import Records
-from legation.fleet.view import Fleet, edited
+from legation.hub.host_records import HostRecords
+from legation.hub.context import Hub
+from legation.hub.watches import edited
 from legation.kube.health import CERTIFICATE_EXPIRY
 from legation.kube.queue import WorkQueue
 from legation.protocol.settings import Trust
-from legation.trust import rotation, standing
-from legation.trust.identity import Identity
-from legation.trust.installation import Trusted
-from legation.trust.standing import Lag
+from legation.trust import rotation
+from legation.trust import hosts
+from legation.trust.installation_secret import InstallationSecret
+from legation.trust.agent_settings import AgentSettings
+from legation.trust.hosts import Lag
 
 _PHASE = Gauge("legation_ca_rotation_phase", "1 for the phase that the gateway's CA is in.", ["phase"])
 _BEHIND = Gauge("legation_agents_behind", "Agents that lack the present trust.", ["kind"])
@@ -35,15 +37,15 @@ Lags = dict[tuple[str, str], Lag | None]
 class TrustReconciler:
     def __init__(
         self,
-        fleet: Fleet,
-        identity: Identity,
-        trusted: Trusted,
-        records: Records,
+        hub: Hub,
+        identity: InstallationSecret,
+        trusted: AgentSettings,
+        records: HostRecords,
         heartbeats: Heartbeats,
         clusters: ClusterLag,
         workers: WorkerLag,
     ) -> None:
-        self._fleet = fleet
+        self._hub = hub
         self._identity = identity
         self._trusted = trusted
         self._records = records
@@ -52,18 +54,18 @@ class TrustReconciler:
         self._workers = workers
         self._timer: asyncio.TimerHandle | None = None
         self.queue = WorkQueue("trust", self._reconcile, lambda: [trust.DEFAULT], max_backoff=10)
-        fleet.trusts.listen(lambda key, old, new: self.queue.add(key) if edited(old, new) else None)
+        hub.cache.trusts.listen(lambda key, old, new: self.queue.add(key) if edited(old, new) else None)
         identity.listen(lambda: self.queue.add(trust.DEFAULT))
         trusted.listen(lambda: self.queue.add(trust.DEFAULT))
         clusters.listen(self._soon)
-        records.store.listen(lambda *_: self._soon())
-        heartbeats.store.listen(self._beat_changed)
-        fleet.runs.listen(
+        records.informer.listen(lambda *_: self._soon())
+        heartbeats.informer.listen(self._heartbeat_changed)
+        hub.cache.runs.listen(
             lambda *_: self._soon() if identity.rotation.phase != "Stable" or identity.gateway.tls_secret else None
         )
 
     async def _reconcile(self, key: Key) -> datetime:
-        store, now = self._fleet.trusts, times.now()
+        store, now = self._hub.cache.trusts, times.now()
         subject = store.get(key) or await store.create({"metadata": {"name": key[1]}})
         lags: Lags = {
             ("Target", "/".join(target)): None if current else Lag("It uses another address or CA of the hub.")
@@ -78,7 +80,7 @@ class TrustReconciler:
                 await self._report(subject, not_ready, lags, now)
                 return now + _RECHECK
             # Who is behind cannot be told, so what was last known stands.
-            await self._fleet.report(store, subject, [not_ready], pinned_url=self._identity.pinned_url)
+            await self._hub.status.write(store, subject, [not_ready], pinned_url=self._identity.pinned_url)
             if self._identity.rotation.phase != "Stable":
                 await self._rotate(subject, acknowledged=False, now=now)
             raise
@@ -92,7 +94,7 @@ class TrustReconciler:
         access = GatewayAccess(
             url=self._identity.gateway.url,
             ca_bundle=given.ca_bundle,
-            namespace=self._fleet.namespace,
+            namespace=self._hub.namespace,
             release=self._identity.release,
         )
         fields = {"ca_expires_at": expiry, "settings_digest": given.digest, "gateway": access}
@@ -102,11 +104,11 @@ class TrustReconciler:
     def _host_lags(self, given: Trust, now: datetime) -> Lags:
         signers = set(map(pki.fingerprint, self._identity.signers))
         lags: Lags = {
-            ("AgentHost", "/".join(record.host)): standing.lag_of(
+            ("AgentHost", "/".join(record.host)): hosts.lag_of(
                 record, self._heartbeats.of(record), self._trusted.share_of(record, given), signers, now
             )
             for record in self._records.all()
-            if standing.is_live(record) and not self._records.is_cut_off(record)
+            if hosts.is_live(record) and not self._records.is_cut_off(record)
         }
         if self._identity.rotation.phase == "Distributing" or self._identity.gateway.tls_secret:
             why = Lag("The hub's worker has it, and knows only the old CA. It ends by itself.")
@@ -126,11 +128,11 @@ class TrustReconciler:
             return False
         await identity.replace(step.data)
         if step.reason:
-            self._fleet.event(subject, step.reason, step.message, warning=step.reason == "NotAbandoned")
+            self._hub.status.event(subject, step.reason, step.message, warning=step.reason == "NotAbandoned")
         return True
 
     def _ready(self) -> Condition:
-        gateway, subject = self._identity.gateway, self._fleet.trusts.get(trust.DEFAULT)
+        gateway, subject = self._identity.gateway, self._hub.cache.trusts.get(trust.DEFAULT)
         if self._trusted.url != gateway.url:
             message = (
                 f"gateway.url is {gateway.url}, but agents are pinned to {self._trusted.url} and are still given that. "
@@ -164,9 +166,9 @@ class TrustReconciler:
             _PHASE.labels(phase).set(phase == state.phase)
         for kind, counts in (("AgentHost", hosts), ("Target", clusters)):
             _BEHIND.labels(kind).set(counts.behind + counts.need_recreate)
-        await self._fleet.report(
-            self._fleet.trusts,
-            self._fleet.trusts.get(subject.key) or subject,
+        await self._hub.status.write(
+            self._hub.cache.trusts,
+            self._hub.cache.trusts.get(subject.key) or subject,
             [ready],
             now=now,
             pinned_url=self._identity.pinned_url,
@@ -184,9 +186,9 @@ class TrustReconciler:
         configured, asked = self._identity.gateway.url, subject.metadata.annotations.get(keys.REPIN, "").rstrip("/")
         if self._trusted.url != configured == asked:
             await self._identity.pin(configured)
-            self._fleet.event(subject, "Repinned", f"Agents are now given {configured}; running ones are cut off.")
+            self._hub.status.event(subject, "Repinned", f"Agents are now given {configured}; running ones are cut off.")
 
-    def _beat_changed(self, _: Key, old: Beat | None, new: Beat | None) -> None:
+    def _heartbeat_changed(self, _: Key, old: Heartbeat | None, new: Heartbeat | None) -> None:
         if not (
             old
             and new

@@ -11,7 +11,7 @@ from legation import pki
 from legation.api import keys, names
 from legation.api.base import Changeable
 from legation.api.trust import Phase
-from legation.fleet import stored
+from legation.hub import record_format
 
 _STATE = "rotation.v1.json"
 _LAST_MOMENT = timedelta(minutes=10)
@@ -35,7 +35,7 @@ class Step:
 
 
 def state_of(data: Mapping[str, bytes]) -> State:
-    return stored.loads(State, data.get(_STATE, b"{}"))
+    return record_format.loads(State, data.get(_STATE, b"{}"))
 
 
 def bundle_of(data: Mapping[str, bytes]) -> bytes:
@@ -63,7 +63,7 @@ def step(
         changed = {
             **data,
             **changes,
-            _STATE: stored.dumps(state.but(phase=phase, since=since, handled=noted, **more)),
+            _STATE: record_format.dumps(state.but(phase=phase, since=since, handled=noted, **more)),
         }
         return {key: value for key, value in changed.items() if value is not None}
 

@@ -6,7 +6,7 @@ import pytest
 
 from legation.api.hostclass import Aws
 from legation.hosts.clouds.aws import hosts as aws
-from legation.hosts.clouds.provider import BadCredentials, Refused
+from legation.hosts.clouds.provider import BadCredentialsError, CloudRefusedError
 from tests.integration.clouds.test_contract import CA, INSTALLATION, SERVER, log_in, request_for, running, settle
 from tests.rig import clouds
 
@@ -51,30 +51,30 @@ def test_the_image_suits_the_size(cloud, size, architecture):
 
 def test_an_unknown_size_or_image_is_refused_by_name(cloud):
     provider = connect(cloud)
-    with pytest.raises(Refused, match=r"t0\.none"):
+    with pytest.raises(CloudRefusedError, match=r"t0\.none"):
         provider.image_for("t0.none")
-    with pytest.raises(Refused, match="ami-00000000"):
+    with pytest.raises(CloudRefusedError, match="ami-00000000"):
         provider.launch(replace(request_for(cloud, provider), image="ami-00000000"))
 
 
 @pytest.mark.parametrize(("group", "problem"), [("open_group", "has an inbound rule"), ("distant_group", "is not in")])
 def test_an_unfit_security_group_is_refused(cloud, group, problem):
     group = getattr(cloud.account, group)
-    with pytest.raises(Refused, match=f"{group} {problem}"):
+    with pytest.raises(CloudRefusedError, match=f"{group} {problem}"):
         connect(cloud, securityGroupIDs=[cloud.account.group, group]).describe(cloud.subnet)
 
 
 def test_a_nat_needs_a_public_subnet(cloud):
-    with pytest.raises(Refused, match="no default route to an internet gateway"):
+    with pytest.raises(CloudRefusedError, match="no default route to an internet gateway"):
         connect(cloud, nat={"publicSubnetID": cloud.open_subnet}).describe(cloud.subnet)
 
 
 def test_a_secrets_values_are_trimmed_and_checked(cloud):
     padded = {key: f" {value}\n" for key, value in cloud.credentials.items()}
     assert connect(cloud, {**padded, "AWS_SESSION_TOKEN": "dummy\n"}).describe(cloud.subnet)
-    with pytest.raises(BadCredentials, match="lacks AWS_SECRET_ACCESS_KEY"):
+    with pytest.raises(BadCredentialsError, match="lacks AWS_SECRET_ACCESS_KEY"):
         connect(cloud, {"AWS_SECRET_ACCESS_KEY": "\n"})
-    with pytest.raises(BadCredentials, match="AWS_SESSION_TOKEN must be"):
+    with pytest.raises(BadCredentialsError, match="AWS_SESSION_TOKEN must be"):
         connect(cloud, {"AWS_SESSION_TOKEN": "two\nlines"})
 
 
@@ -92,7 +92,7 @@ def test_a_class_that_changes_during_a_launch_makes_no_second_vm(cloud):
 def test_somebody_elses_useless_route_is_refused_and_kept(cloud, subnet, problem):
     provider = connect(cloud)
     network = provider.describe(getattr(cloud.account, subnet))
-    with pytest.raises(Refused, match=problem):
+    with pytest.raises(CloudRefusedError, match=problem):
         provider.ensure_egress(network)
     assert provider.release_egress(network) and cloud.made() == []
 
@@ -113,7 +113,7 @@ def test_a_nat_that_keeps_failing_is_refused_until_the_next_start(cloud, code, t
     provider = connect(cloud)
     network = provider.describe(cloud.subnet)
     cloud.fail_new_nats(code)
-    with pytest.raises(Refused, match=code):
+    with pytest.raises(CloudRefusedError, match=code):
         settle(provider.ensure_egress, network)
     assert len(cloud.account.our_nats()) == tries
     settle(provider.release_egress, network)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from legation.api.hostclass import Azure
-from legation.hosts.clouds.provider import BadCredentials, Later, Launch, Refused
+from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, Launch, CloudRefusedError
 from tests.integration.clouds.test_contract import CA, SERVER, log_in
 from tests.rig import clouds
 from tests.rig.clouds.azure import arm, server
@@ -49,7 +49,7 @@ def connect(cloud, credentials, **changes):
 
 def settle(call, *arguments):
     for _ in range(30):
-        with contextlib.suppress(Later):
+        with contextlib.suppress(CloudBusyError):
             if result := call(*arguments):
                 return result
     raise AssertionError("never finished")
@@ -96,7 +96,7 @@ def test_a_change_between_our_read_and_our_write_is_kept(cloud, provider, networ
         return put(resource_id, body, headers)
 
     monkeypatch.setattr(cloud.arm, "put", overtaken)
-    with pytest.raises(Later, match="PreconditionFailed"):
+    with pytest.raises(CloudBusyError, match="PreconditionFailed"):
         for _ in range(30):
             provider.ensure_egress(network)
     settle(provider.ensure_egress, network)
@@ -146,7 +146,7 @@ def test_the_allow_follows_the_subnet_to_another_security_group(cloud, provider,
 )
 def test_a_nat_that_could_not_help_is_not_built(cloud, provider, network, obstruct, words):
     obstruct(cloud.arm)
-    with pytest.raises(Refused, match=words):
+    with pytest.raises(CloudRefusedError, match=words):
         provider.ensure_egress(network)
     assert provider.list_owned() == []
 
@@ -162,7 +162,7 @@ def test_our_nat_is_not_taken_from_a_subnet_that_somebody_gave_it_to(cloud, prov
     settle(provider.ensure_egress, network)
     nat = cloud.arm.get(cloud.subnet)["properties"]["natGateway"]
     cloud.arm.seed(cloud.open_subnet, addressPrefix="10.20.2.0/24", natGateway=nat)
-    with pytest.raises(Refused, match="subnets/open"):
+    with pytest.raises(CloudRefusedError, match="subnets/open"):
         provider.release_egress(network)
     assert cloud.has_egress(cloud.open_subnet)
 
@@ -197,36 +197,36 @@ def test_a_deallocated_vm_is_stopped(cloud, provider):
     ],
 )
 def test_a_class_that_cannot_work_is_refused(cloud, changes, words):
-    with pytest.raises(Refused, match=words):
+    with pytest.raises(CloudRefusedError, match=words):
         connect(cloud, cloud.credentials, **changes).describe(cloud.subnet)
 
 
 @pytest.mark.parametrize("key", ["AZURE_TENANT_ID", "AZURE_CLIENT_SECRET"])
 def test_entras_refusal_is_quoted_without_its_trace(cloud, key):
-    with pytest.raises(BadCredentials) as refusal:
+    with pytest.raises(BadCredentialsError) as refusal:
         connect(cloud, {**cloud.credentials, key: "wrong"}).describe(cloud.subnet)
     assert "Trace ID" not in str(refusal.value)
 
 
 def test_trouble_on_the_way_to_entra_is_not_bad_credentials(cloud, provider, monkeypatch):
     cloud.throttle.owed = 1
-    with pytest.raises(Later, match="429"):
+    with pytest.raises(CloudBusyError, match="429"):
         provider.describe(cloud.subnet)
     monkeypatch.delenv("SSL_CERT_FILE")
-    with pytest.raises(Later, match="not trusted"):
+    with pytest.raises(CloudBusyError, match="not trusted"):
         connect(cloud, cloud.credentials).describe(cloud.subnet)
 
 
 def test_workload_identity_is_used_only_without_a_secret(cloud, monkeypatch, tmp_path):
     monkeypatch.delenv("AZURE_FEDERATED_TOKEN_FILE", raising=False)
-    with pytest.raises(BadCredentials, match="podLabels"):
+    with pytest.raises(BadCredentialsError, match="podLabels"):
         connect(cloud, None)
     (tmp_path / "token").write_text(server.ASSERTION)
     monkeypatch.setenv("AZURE_FEDERATED_TOKEN_FILE", str(tmp_path / "token"))
     monkeypatch.setenv("AZURE_TENANT_ID", server.TENANT)
     monkeypatch.setenv("AZURE_CLIENT_ID", server.CLIENT)
     assert connect(cloud, None).describe(cloud.subnet)
-    with pytest.raises(BadCredentials, match="AZURE_CLIENT_SECRET"):
+    with pytest.raises(BadCredentialsError, match="AZURE_CLIENT_SECRET"):
         connect(cloud, {})
 
 
@@ -258,19 +258,19 @@ def test_the_documented_role_is_minimal_and_covers_sweeping_a_leaked_disk(cloud,
 def test_a_cluster_that_takes_no_token_is_refused_before_its_kubeconfig_is_read(cloud, provider, properties, remedy):
     cloud.add_cluster("prod", SERVER, CA, **properties)
     cloud.permissions.clear()
-    with pytest.raises(Refused, match=remedy):
+    with pytest.raises(CloudRefusedError, match=remedy):
         log_in(provider)
     assert cloud.permissions == {"Microsoft.ContainerService/managedClusters/read"}
 
 
 def test_a_cluster_may_be_in_another_group_and_each_login_has_a_new_token(cloud, provider):
     cloud.add_cluster("prod", SERVER, CA, group="shared-network")
-    with pytest.raises(Refused, match="resource group nowhere"):
+    with pytest.raises(CloudRefusedError, match="resource group nowhere"):
         log_in(provider, resourceGroup="nowhere")
     assert len({log_in(provider, resourceGroup="shared-network").token for _ in range(2)}) == 2
 
 
 def test_a_refusal_survives_the_way_back_from_a_passing_process(cloud):
-    with pytest.raises(Refused, match="resourceGroup") as refusal:
+    with pytest.raises(CloudRefusedError, match="resourceGroup") as refusal:
         connect(cloud, cloud.credentials, resourceGroup="nowhere").list_owned()
     assert str(pickle.loads(pickle.dumps(refusal.value))) == str(refusal.value)

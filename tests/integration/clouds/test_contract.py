@@ -9,7 +9,7 @@ import pytest
 from legation import pki
 from legation.api.hostclass import Account, ManagedCluster
 from legation.hosts.clouds import provider as tags
-from legation.hosts.clouds.provider import BadCredentials, Later, Launch, Refused, Throttled
+from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, Launch, CloudRefusedError, CloudThrottledError
 
 INSTALLATION = "0123456789abcdef"
 CREATED_AT = datetime(2027, 1, 4, 9, tzinfo=UTC)
@@ -43,7 +43,7 @@ def settle(call, *arguments):
         try:
             if result := call(*arguments):
                 return result
-        except Later:
+        except CloudBusyError:
             pass
     raise AssertionError(f"{call} never finished")
 
@@ -75,16 +75,16 @@ def test_a_subnet_is_described_without_a_write(started, cloud, provider):
 
 
 def test_a_missing_subnet_is_refused_by_name(cloud, provider):
-    with pytest.raises(Refused, match=cloud.missing_subnet.rpartition("/")[2]) as refusal:
+    with pytest.raises(CloudRefusedError, match=cloud.missing_subnet.rpartition("/")[2]) as refusal:
         provider.describe(cloud.missing_subnet)
-    assert not isinstance(refusal.value, BadCredentials)
+    assert not isinstance(refusal.value, BadCredentialsError)
 
 
 def test_bad_credentials_are_told_apart_and_never_quoted(cloud, connect):
-    with pytest.raises(BadCredentials, match=next(iter(cloud.credentials))):
+    with pytest.raises(BadCredentialsError, match=next(iter(cloud.credentials))):
         connect(credentials={"unrelated": "x"}).describe(cloud.subnet)
     cloud.reject_credentials()
-    with pytest.raises(BadCredentials) as refusal:
+    with pytest.raises(BadCredentialsError) as refusal:
         connect().describe(cloud.subnet)
     assert list(cloud.credentials.values())[-1] not in str(refusal.value)
 
@@ -110,7 +110,7 @@ def test_a_lost_reply_a_blind_cloud_and_a_restart_make_one_vm(cloud, connect):
     for _ in range(6):
         try:
             connect().launch(request)
-        except Later:
+        except CloudBusyError:
             continue
     assert len(cloud.machines()) == 1
     cloud.heal()
@@ -126,7 +126,7 @@ def test_throttling_is_never_a_failure(cloud, provider):
         (provider.terminate, request.name),
     ):
         cloud.throttle.owed = 1000
-        with pytest.raises(Throttled):
+        with pytest.raises(CloudThrottledError):
             call(argument)
         cloud.throttle.owed = 2
         settle(call, argument)
@@ -139,7 +139,7 @@ def test_a_create_that_fails_on_quota_says_so_and_leaves_nothing(started, cloud,
     try:
         settle(provider.launch, request)
         cause = settle(lambda: (found := provider.find(request.name)) and found.state == "failed" and found).detail
-    except Refused as refusal:
+    except CloudRefusedError as refusal:
         cause = str(refusal)
     assert "quota" in cause.lower() or "limit" in cause.lower()
     if started[0] == "azure":
@@ -196,7 +196,7 @@ def test_egress_can_turn_round_at_any_step(cloud, provider, steps):
         for _ in range(steps):
             try:
                 call(network)
-            except Later:
+            except CloudBusyError:
                 continue
 
     partly(provider.ensure_egress)
@@ -271,7 +271,7 @@ def test_what_is_listed_can_be_removed_until_nothing_is_left(cloud, provider):
 def test_a_list_is_whole_or_an_error(cloud, provider):
     running(provider, request_for(cloud, provider))
     cloud.fail_lists()
-    with pytest.raises((Later, Refused)):
+    with pytest.raises((CloudBusyError, CloudRefusedError)):
         provider.list_owned()
 
 
@@ -289,19 +289,19 @@ def test_a_login_has_the_clouds_endpoint_and_a_token_for_kubernetes_alone(cloud,
 
 
 def test_a_login_waits_for_what_passes_and_refuses_what_does_not(cloud, provider):
-    with pytest.raises(Refused, match=r"There is no \w+ cluster prod .* Check"):
+    with pytest.raises(CloudRefusedError, match=r"There is no \w+ cluster prod .* Check"):
         log_in(provider)
     cloud.add_cluster("prod", SERVER, CA, ready=False)
-    with pytest.raises(Later, match="prod is still"):
+    with pytest.raises(CloudBusyError, match="prod is still"):
         log_in(provider)
     cloud.add_cluster("prod", SERVER, "not a certificate")
-    with pytest.raises(Refused, match="endpoint and CA"):
+    with pytest.raises(CloudRefusedError, match="endpoint and CA"):
         log_in(provider)
     cloud.add_cluster("prod", SERVER, CA)
     cloud.throttle.owed = 1
-    with pytest.raises(Later):
+    with pytest.raises(CloudBusyError):
         log_in(provider)
     assert log_in(provider)
     cloud.reject_credentials()
-    with pytest.raises(BadCredentials):
+    with pytest.raises(BadCredentialsError):
         log_in(provider)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from legation.api.hostclass import Gcp
-from legation.hosts.clouds.provider import BadCredentials, Launch, Refused
+from legation.hosts.clouds.provider import BadCredentialsError, Launch, CloudRefusedError
 from tests.integration.clouds.test_contract import CA, INSTALLATION, SERVER, USER_DATA, log_in, running, settle
 from tests.rig import clouds
 from tests.rig.authorities import answering, chain
@@ -74,7 +74,7 @@ def test_a_nat_is_built_only_where_there_is_no_way_out(cloud, theirs, builds):
 def test_a_network_without_a_default_route_is_refused_a_nat(cloud):
     del cloud.compute.resources[f"projects/{PROJECT}/global/routes/default"]
     provider = connect(cloud)
-    with pytest.raises(Refused, match="no static route"):
+    with pytest.raises(CloudRefusedError, match="no static route"):
         provider.ensure_egress(provider.describe(cloud.subnet))
 
 
@@ -82,7 +82,7 @@ def test_a_router_that_fails_says_why_and_is_tried_again_later(cloud):
     provider = connect(cloud)
     network = provider.describe(cloud.subnet)
     cloud.compute.failing["routers"] = ("QUOTA_EXCEEDED", "Quota 'ROUTERS' exceeded.")
-    with pytest.raises(Refused, match="ROUTERS"):
+    with pytest.raises(CloudRefusedError, match="ROUTERS"):
         settle(provider.ensure_egress, network)
     cloud.heal()
     cloud.compute.operations[-1]["endTime"] = "2020-01-01T00:00:00.000-08:00"
@@ -95,7 +95,7 @@ def test_our_router_is_kept_while_it_carries_somebody_elses_nat(cloud):
     settle(provider.ensure_egress, network)
     (ours,) = cloud.made()
     cloud.compute.resources[ours]["nats"].append(account.nat(SHARED_SUBNET))
-    with pytest.raises(Refused, match="another router"):
+    with pytest.raises(CloudRefusedError, match="another router"):
         provider.release_egress(network)
 
 
@@ -124,7 +124,7 @@ def test_in_a_shared_vpc_the_rule_and_the_router_go_in_the_host_project(cloud):
     ],
 )
 def test_a_place_that_cannot_work_is_refused(cloud, subnet, section, words):
-    with pytest.raises(Refused, match=words):
+    with pytest.raises(CloudRefusedError, match=words):
         connect(cloud, **section).describe(subnet)
 
 
@@ -175,7 +175,7 @@ def test_the_firewall_rule_outlives_its_vm_even_an_unseen_one(cloud):
     ],
 )
 def test_only_a_whole_service_account_key_is_accepted(cloud, change):
-    with pytest.raises(BadCredentials, match=rf"credentials\.json.*{next(iter(change))}") as refusal:
+    with pytest.raises(BadCredentialsError, match=rf"credentials\.json.*{next(iter(change))}") as refusal:
         connect(cloud, json.dumps(json.loads(cloud.credentials["credentials.json"]) | change))
     assert "hunter2" not in str(refusal.value)
 
@@ -200,10 +200,10 @@ def test_every_documented_permission_is_used(cloud):
 def test_a_cluster_is_found_by_its_location_and_needs_a_permission_and_an_ip_endpoint(cloud):
     cloud.add_cluster("prod", SERVER, CA, location=ZONE)
     assert log_in(connect(cloud), location=ZONE).server == SERVER
-    with pytest.raises(Refused, match=r"PERMISSION_DENIED.*identity has container\.clusters\.get"):
+    with pytest.raises(CloudRefusedError, match=r"PERMISSION_DENIED.*identity has container\.clusters\.get"):
         log_in(connect(cloud, project=HOST_PROJECT))
     cloud.add_cluster("prod", SERVER, CA, controlPlaneEndpointsConfig={"ipEndpointsConfig": {"enabled": False}})
-    with pytest.raises(Refused, match="--enable-ip-access"):
+    with pytest.raises(CloudRefusedError, match="--enable-ip-access"):
         log_in(connect(cloud))
 
 
@@ -236,7 +236,7 @@ def test_a_workload_identitys_token_is_given_only_if_google_says_that_it_is_narr
         token = log_in(provider).token
         assert cloud.admits(token, "prod") and not cloud.opens_api(token)
     else:
-        with pytest.raises(Refused, match=r"userinfo\.email.*credentialsSecretRef"):
+        with pytest.raises(CloudRefusedError, match=r"userinfo\.email.*credentialsSecretRef"):
             log_in(provider)
 
 

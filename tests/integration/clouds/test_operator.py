@@ -10,7 +10,7 @@ import pytest
 
 from legation.api import times
 from legation.api.hostclass import Account
-from legation.hosts.clouds.provider import Later, Launch
+from legation.hosts.clouds.provider import CloudBusyError, Launch
 from tests.rig.api import decoded, eventually
 from tests.rig.hosts import Agent, Host, give_up_last_sweeps
 
@@ -252,7 +252,7 @@ def leak_in(started, name, installation, age):
     def launched():
         try:
             return provider.launch(request)
-        except Later:
+        except CloudBusyError:
             return None
 
     eventually(launched)

@@ -23,7 +23,7 @@ _TRANSLATED = tuple(
 DENIED: tuple[Range, ...] = (*_NEVER, *_TRANSLATED, *_LOOPBACK)
 
 
-class Unresolved(Blocked):
+class UnresolvedError(Blocked):
     def __init__(self, host: str) -> None:
         super().__init__("HostsUnreachable", f"{host} does not resolve where the run is carried out.")
 
@@ -38,7 +38,7 @@ async def resolve(host: str, *, allow_loopback: bool) -> list[net.Address]:
         except socket.gaierror:
             found = await asyncio.to_thread(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
     except (OSError, ValueError):
-        raise Unresolved(host) from None
+        raise UnresolvedError(host) from None
     spelled = [ipaddress.ip_address(str(entry[4][0]).partition("%")[0]) for entry in found]
     addresses: list[net.Address] = [getattr(address, "ipv4_mapped", None) or address for address in spelled]
     for address in addresses:

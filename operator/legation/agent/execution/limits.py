@@ -107,7 +107,7 @@ async def _port(url: str, k8s: KubernetesPolicy | None, allow_loopback: bool) ->
         raise _denied(f"{url} names no host and port; a chart needs an oci:// address or a repository.")
     try:
         local = all(address.is_loopback for address in await addresses.resolve(host, allow_loopback=allow_loopback))
-    except addresses.Unresolved:
+    except addresses.UnresolvedError:
         if not net.proxy_for(url):
             raise
         local = False  # only the proxy knows it

@@ -18,10 +18,10 @@ from typing import TypeVar
 
 from legation.api.hostclass import Account
 from legation.errors import Blocked, Failure, needs_extra
-from legation.fleet.installation import Installation
-from legation.fleet.view import Fleet
-from legation.hosts.clouds.pace import Pace
-from legation.hosts.clouds.provider import Provider, Throttled
+from legation.hub.installation import Installation
+from legation.hub.context import Hub
+from legation.hosts.clouds.throttling import Throttle
+from legation.hosts.clouds.provider import Provider, CloudThrottledError
 from legation.kube import resources, secrets
 from legation.kube.client import Client
 
@@ -106,15 +106,15 @@ class _Passing:
 class _Connection:
     threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(THREADS, "cloud"))
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    pace: Pace = field(default_factory=Pace)
+    pace: Throttle = field(default_factory=Throttle)
     provider: Provider | None = None
     identity: tuple[Credentials, str] | None = field(default=None, repr=False)
     read_at: float = 0.0
 
 
 class Clouds:
-    def __init__(self, fleet: Fleet, installation: Installation, local: Provider | None) -> None:
-        self._fleet = fleet
+    def __init__(self, hub: Hub, installation: Installation, local: Provider | None) -> None:
+        self._hub = hub
         self._installation = installation
         self._local = local
         self._connections: dict[Account, _Connection] = {}
@@ -126,7 +126,7 @@ class Clouds:
         await connection.pace.turn()
         try:
             result = await asyncio.get_running_loop().run_in_executor(connection.threads, action, provider)
-        except Throttled:
+        except CloudThrottledError:
             connection.pace.note(throttled=True)
             raise
         connection.pace.note(throttled=False)
@@ -161,4 +161,4 @@ class Clouds:
 
     async def _credentials(self, account: Account) -> Credentials:
         ref = account.credentials_secret_ref
-        return await read_credentials(self._fleet.client, self._fleet.namespace, ref.name if ref else None)
+        return await read_credentials(self._hub.client, self._hub.namespace, ref.name if ref else None)

@@ -24,19 +24,19 @@ EGRESS = "legation-egress"
 """`egress_tag` of the network that a NAT and its parts serve."""
 
 
-class Later(Failure):
+class CloudBusyError(Failure):
     """Throttled, unreachable, busy, or not consistent yet. The same call is made again later; nothing has failed."""
 
 
-class Throttled(Later):
+class CloudThrottledError(CloudBusyError):
     """The account has made too many requests, so its other calls slow down too."""
 
 
-class Refused(Failure):
+class CloudRefusedError(Failure):
     """The cloud said no, and a person must act. The message has its code and words, and what to check."""
 
 
-class BadCredentials(Refused):
+class BadCredentialsError(CloudRefusedError):
     """The Secret is incomplete, or the cloud does not accept it as an identity."""
 
 
@@ -96,7 +96,7 @@ class Provider(Protocol):
     """Every method blocks, and is called from several threads at once.
 
     None sleeps or waits for an operation: it does what can be done now, within the SDK's timeouts, and is called again.
-    None remembers anything that a restart would lose. Each raises only `Later` or `Refused`, whose messages hold no
+    None remembers anything that a restart would lose. Each raises only `CloudBusyError` or `CloudRefusedError`, whose messages hold no
     secret and no request ID. None changes or deletes what lacks this installation's tag.
     """
 

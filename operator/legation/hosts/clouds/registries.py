@@ -15,7 +15,7 @@ from legation.api import times
 from legation.api.registry import Registry
 from legation.errors import Blocked
 from legation.hosts.clouds import pool
-from legation.hosts.clouds.provider import Later, Refused
+from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
 from legation.hosts.clouds.registry_provider import RegistryIdentity, RegistryProvider
 from legation.kube.client import Client
 from legation.oci.access import Login
@@ -102,7 +102,7 @@ class IdentityLogin:
 
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
-        except Later as error:
+        except CloudBusyError as error:
             raise Blocked("CloudBusy", str(error)) from None
-        except Refused as error:
+        except CloudRefusedError as error:
             raise Blocked("CloudRefused", str(error)) from None

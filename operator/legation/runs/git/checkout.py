@@ -7,7 +7,7 @@ from pathlib import Path
 from legation.errors import Blocked
 from legation.runs.git.problems import explain, refused
 from legation.runs.git.remote import Remote
-from legation.runs.git.workspace import Complaint, Workspace
+from legation.runs.git.workspace import ProgramError, Workspace
 
 _MAX_DEPTH = 4
 _MAX_GITMODULES = 64 * 1024
@@ -20,7 +20,7 @@ async def checkout(space: Workspace, remote: Remote, ref: str, into: Path, depth
     async def git(*arguments: str) -> str:
         try:
             return os.fsdecode(await space.run(["git", f"--git-dir={store}", "--work-tree=.", *arguments], into))
-        except Complaint as complaint:
+        except ProgramError as complaint:
             otherwise = refused("Check the URL, the ref, and that the login may read the repository.")
             raise explain(f"Cannot fetch {ref} of {remote.url[:200]}", str(complaint), otherwise) from None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from legation.errors import needs_extra
 from legation.runs.git.problems import explain, unmet
 from legation.runs.git.requirements import Requirements
-from legation.runs.git.workspace import Complaint, Workspace
+from legation.runs.git.workspace import ProgramError, Workspace
 
 
 async def install(space: Workspace, wanted: Requirements, into: Path) -> None:
@@ -35,7 +35,7 @@ async def install(space: Workspace, wanted: Requirements, into: Path) -> None:
     galaxy = [sys.executable, "-IB", str(Path(__file__).with_name("galaxy.py")), str(space.proxy.port)]
     try:
         await space.run([*galaxy, "install", "--role-file=requirements.yml"], folder, env)
-    except Complaint as complaint:
+    except ProgramError as complaint:
         otherwise = unmet("Correct requirements.yml, or the dependency that this names.")
         raise explain("ansible-galaxy failed", str(complaint), otherwise) from None
     await space.check_disk()

@@ -23,7 +23,7 @@ _BLOCK = 4096
 _WATCH = 0.2
 
 
-class Complaint(Exception):
+class ProgramError(Exception):
     """A program failed. This is the end of what it said, on one line and with no secret."""
 
 
@@ -58,7 +58,7 @@ class Workspace:
         if self.proxy.problem:
             raise self.proxy.problem
         if process.returncode != 0:
-            raise Complaint(await asyncio.to_thread(self._complaint, errors) or f"exit status {process.returncode}")
+            raise ProgramError(await asyncio.to_thread(self._complaint, errors) or f"exit status {process.returncode}")
         return await asyncio.to_thread(output.read_bytes)
 
     async def check_disk(self) -> None:

@@ -11,7 +11,7 @@ from legation.kube import resources
 from legation.kube.client import Client
 from legation.kube.queue import WorkQueue
 from legation.kube.resources import Json, Key
-from legation.kube.store import Store
+from legation.kube.informer import Informer
 from legation.sandbox.flux.objects import holds, needs_reconcile
 from legation.sandbox.flux.relay import Relay
 from legation.sandbox.flux.release import Releases, source_key
@@ -49,10 +49,10 @@ async def run(settings: Settings) -> None:
 
 class _Watches:
     def __init__(self, client: Client, sources: Sources, releases: Releases, *, workers: int, backoff: float) -> None:
-        self._sources: Store[Json] = Store(client, resources.OCI_REPOSITORIES, dict)
-        self._releases: Store[Json] = Store(client, resources.HELM_RELEASES, dict)
-        self._values: list[Store[Json]] = [
-            Store(client, resource, dict, labelSelector=_WATCHED_VALUES)
+        self._sources: Informer[Json] = Informer(client, resources.OCI_REPOSITORIES, dict)
+        self._releases: Informer[Json] = Informer(client, resources.HELM_RELEASES, dict)
+        self._values: list[Informer[Json]] = [
+            Informer(client, resource, dict, labelSelector=_WATCHED_VALUES)
             for resource in (resources.SECRETS, resources.CONFIG_MAPS)
         ]
         self._source_queue = WorkQueue(

@@ -5,19 +5,19 @@ import base64
 from legation import pki
 from legation.api.login import Login
 from legation.hosts.clouds.aws.session import Session
-from legation.hosts.clouds.provider import Later, Refused
+from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
 
 
 def login(session: Session, region: str, name: str) -> Login:
     cluster = session.call("eks:DescribeCluster", tolerate={"ResourceNotFoundException"}, name=name).get("cluster")
     if not cluster:
-        raise Refused(f"There is no EKS cluster {name} in {region}. Check the class's clusters and its aws.region.")
+        raise CloudRefusedError(f"There is no EKS cluster {name} in {region}. Check the class's clusters and its aws.region.")
     if cluster.get("status") in ("CREATING", "PENDING"):
-        raise Later(f"EKS cluster {name} is still being created.")
+        raise CloudBusyError(f"EKS cluster {name} is still being created.")
     server = cluster.get("endpoint", "")
     ca = pki.bundle_in(base64.b64decode(cluster.get("certificateAuthority", {}).get("data", "")))
     if not (server.startswith("https://") and ca):
-        raise Refused(
+        raise CloudRefusedError(
             f"EKS gives no HTTPS endpoint and CA for cluster {name}. Check that it is active and runs in EKS."
         )
     # A local cluster on an Outpost knows itself by its ID.

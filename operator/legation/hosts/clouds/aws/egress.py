@@ -13,7 +13,7 @@ from legation.api.names import digest
 from legation.hosts.clouds.aws import networks, sharing
 from legation.hosts.clouds.aws.inventory import Inventory, Part
 from legation.hosts.clouds.aws.session import Item, Session
-from legation.hosts.clouds.provider import CREATED, EGRESS, Refused, egress_tag
+from legation.hosts.clouds.provider import CREATED, EGRESS, CloudRefusedError, egress_tag
 
 _TABLE = "legation-route-table"
 _ADDRESS = "legation-address"
@@ -97,7 +97,7 @@ class Egress:
 
     def _build(self, network: Network, dead: list[Part], addresses: list[Part]) -> None:
         if self._section.nat is None:
-            raise Refused(f"Subnet {network.subnet} has no way out. Give it one, or set aws.nat in the class.")
+            raise CloudRefusedError(f"Subnet {network.subnet} has no way out. Give it one, or set aws.nat in the class.")
         public_subnet = self._section.nat.public_subnet_id
         networks.check_public(self._session, public_subnet, network.id)
         if not addresses:
@@ -170,9 +170,9 @@ def _is_ours(route: Item, gateways: list[Part], addresses: list[Part]) -> bool:
 def _check_foreign(route: Item, network: Network) -> None:
     which = f"The default route of {network.egress_scope}, which subnet {network.subnet} uses,"
     if route["State"] == "blackhole":
-        raise Refused(f"{which} is a blackhole. It is not ours to replace: repair or delete it.")
+        raise CloudRefusedError(f"{which} is a blackhole. It is not ours to replace: repair or delete it.")
     if networks.is_direct(route):
-        raise Refused(
+        raise CloudRefusedError(
             f"{which} goes straight to an internet gateway, which is no way out for a VM without a public address. "
             "It is not ours to replace: choose a private subnet."
         )
@@ -181,7 +181,7 @@ def _check_foreign(route: Item, network: Network) -> None:
 def _check_failure(gateway: Part, *, failures: int) -> None:
     code, words = gateway.item.get("FailureCode", ""), gateway.item.get("FailureMessage", "")
     if code not in _WORTH_ANOTHER_TRY or failures >= _MAX_FAILURES:
-        raise Refused(
+        raise CloudRefusedError(
             f"NAT gateway {gateway.id} failed ({code}: {words}). Check that aws.nat.publicSubnetID has free addresses "
             "and that its VPC has an internet gateway."
         )

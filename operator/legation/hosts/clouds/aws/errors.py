@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from botocore import exceptions
 
-from legation.hosts.clouds.provider import BadCredentials, Later, Refused, Throttled
+from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, CloudRefusedError, CloudThrottledError
 
 _PASSING = {
     "ConcurrentTagAccess",
@@ -44,33 +44,33 @@ def code_of(error: Exception) -> str:
     return str(error.response.get("Error", {}).get("Code") or "") if isinstance(error, exceptions.ClientError) else ""
 
 
-def translate(error: Exception, action: str, advice: Advice) -> Later | Refused:
+def translate(error: Exception, action: str, advice: Advice) -> CloudBusyError | CloudRefusedError:
     if isinstance(error, exceptions.ClientError):
         return _answered(error, action, advice)
     # The SDK's own words can quote a header or a credential provider's reply, so only the kind of error is passed on.
     kind = type(error).__name__
     if isinstance(error, exceptions.SSLError):
-        return Later(f"TLS to AWS failed for {action}. If it lasts, check {advice.endpoint}, and the certificate.")
+        return CloudBusyError(f"TLS to AWS failed for {action}. If it lasts, check {advice.endpoint}, and the certificate.")
     if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
-        return BadCredentials(f"The operator has no AWS identity. Give it one, or set {advice.secret}.")
+        return BadCredentialsError(f"The operator has no AWS identity. Give it one, or set {advice.secret}.")
     if isinstance(error, exceptions.InvalidConfigError | FileNotFoundError | PermissionError):
-        return BadCredentials(f"The operator's AWS identity cannot be loaded ({kind}). Check its role and token file.")
+        return BadCredentialsError(f"The operator's AWS identity cannot be loaded ({kind}). Check its role and token file.")
     if isinstance(error, exceptions.ParamValidationError | exceptions.InvalidRegionError | ValueError):
-        return Refused(f"{action} could not be sent ({kind}). Check {advice.settings}.")
-    return Later(f"AWS did not answer {action} ({kind}). If it lasts, check {advice.endpoint}.")
+        return CloudRefusedError(f"{action} could not be sent ({kind}). Check {advice.settings}.")
+    return CloudBusyError(f"AWS did not answer {action} ({kind}). If it lasts, check {advice.endpoint}.")
 
 
-def _answered(error: exceptions.ClientError, action: str, advice: Advice) -> Later | Refused:
+def _answered(error: exceptions.ClientError, action: str, advice: Advice) -> CloudBusyError | CloudRefusedError:
     code = code_of(error)
     words = _PER_REQUEST.sub("", error.response.get("Error", {}).get("Message") or "").strip().rstrip(".")[:500]
     said = f"{code}: {words}"
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     if (throttled := code in _THROTTLED or status == 429) or code in _PASSING or status >= 500:
-        return (Throttled if throttled else Later)(f"AWS put off {action} ({said}).")
+        return (CloudThrottledError if throttled else CloudBusyError)(f"AWS put off {action} ({said}).")
     # Under workload identity, the error may be that of the STS call which the SDK makes first.
     if code in _NO_IDENTITY or error.operation_name.startswith("AssumeRole"):
         # Without AWS's words, since a complaint about a signature quotes the session token.
-        return BadCredentials(
+        return BadCredentialsError(
             f"AWS does not accept the credentials ({code}). "
             f"Check the Secret in {advice.secret} or, if there is none, the operator's workload identity."
         )
@@ -80,4 +80,4 @@ def _answered(error: exceptions.ClientError, action: str, advice: Advice) -> Lat
         remedy = "Free some of the account's quota in this region, or have it raised."
     else:
         remedy = f"Check {advice.settings}."
-    return Refused(f"AWS refused {action} ({said}). {remedy}")
+    return CloudRefusedError(f"AWS refused {action} ({said}). {remedy}")

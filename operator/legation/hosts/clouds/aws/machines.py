@@ -4,7 +4,7 @@ from legation.api.hostclass import Aws
 from legation.api.names import digest
 from legation.hosts.clouds.aws.inventory import Inventory, Part
 from legation.hosts.clouds.aws.session import Item, Session
-from legation.hosts.clouds.provider import LAUNCH, Instance, Launch, Refused
+from legation.hosts.clouds.provider import LAUNCH, Instance, Launch, CloudRefusedError
 
 _IMAGES = {
     "x86_64": "/aws/service/ecs/optimized-ami/amazon-linux-2023/recommended/image_id",
@@ -31,11 +31,11 @@ class Machines:
     def image_for(self, size: str) -> str:
         reply = self._session.call("ec2:DescribeInstanceTypes", InstanceTypes=[size], tolerate={"InvalidInstanceType"})
         if not reply.get("InstanceTypes"):
-            raise Refused(f"There is no instance type {size} in {self._section.region}. Choose another size.")
+            raise CloudRefusedError(f"There is no instance type {size} in {self._section.region}. Choose another size.")
         for architecture in reply["InstanceTypes"][0]["ProcessorInfo"]["SupportedArchitectures"]:
             if architecture in _IMAGES:
                 return str(self._session.call("ssm:GetParameter", Name=_IMAGES[architecture])["Parameter"]["Value"])
-        raise Refused(f"Instance type {size} is neither x86_64 nor arm64. Choose another size.")
+        raise CloudRefusedError(f"Instance type {size} is neither x86_64 nor arm64. Choose another size.")
 
     def launch(self, request: Launch) -> Instance | None:
         if found := self.find(request.name):
@@ -118,7 +118,7 @@ class Machines:
         unknown = {"InvalidAMIID.NotFound", "InvalidAMIID.Malformed", "InvalidAMIID.Unavailable"}
         images = self._session.call("ec2:DescribeImages", ImageIds=[image_id], tolerate=unknown).get("Images")
         if not images:
-            raise Refused(f"There is no image {image_id} in {self._section.region} that this account may use.")
+            raise CloudRefusedError(f"There is no image {image_id} in {self._section.region} that this account may use.")
         device = images[0]["RootDeviceName"]
         disks = {disk["DeviceName"]: disk.get("Ebs", {}) for disk in images[0].get("BlockDeviceMappings", [])}
         size = max(_MIN_DISK_GIB, disks.get(device, {}).get("VolumeSize", 0))

@@ -2,7 +2,7 @@
 
 from legation.api.hostclass import Aws, Network
 from legation.hosts.clouds.aws.session import Item, Session
-from legation.hosts.clouds.provider import Later, Refused
+from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
 
 ANYWHERE = "0.0.0.0/0"
 
@@ -11,7 +11,7 @@ def describe(session: Session, section: Aws, subnet_id: str) -> Network:
     subnet = _subnet(session, subnet_id)
     vpc_id = subnet["VpcId"]
     if not subnet.get("CidrBlock"):
-        raise Refused(f"Subnet {subnet_id} has no IPv4 range. Choose one that has.")
+        raise CloudRefusedError(f"Subnet {subnet_id} has no IPv4 range. Choose one that has.")
     _check_groups(session, section, vpc_id)
     if section.nat:
         check_public(session, section.nat.public_subnet_id, vpc_id)
@@ -33,10 +33,10 @@ def check_public(session: Session, subnet_id: str, vpc_id: str) -> None:
     """AWS would build a NAT gateway in a subnet with no way out, and call it available."""
     subnet = _subnet(session, subnet_id)
     if subnet["VpcId"] != vpc_id:
-        raise Refused(f"Subnet {subnet_id} is not in the hosts' VPC, {vpc_id}. Correct aws.nat.publicSubnetID.")
+        raise CloudRefusedError(f"Subnet {subnet_id} is not in the hosts' VPC, {vpc_id}. Correct aws.nat.publicSubnetID.")
     route = _default_of(_table_of(session, subnet))
     if not (route and route["State"] == "active" and is_direct(route)):
-        raise Refused(
+        raise CloudRefusedError(
             f"Subnet {subnet_id} has no default route to an internet gateway. Correct aws.nat.publicSubnetID."
         )
 
@@ -57,7 +57,7 @@ def _default_of(table: Item) -> Item | None:
 def _subnet(session: Session, subnet_id: str) -> Item:
     for subnet in session.listing("ec2:DescribeSubnets", "Subnets", {"subnet-id": subnet_id}):
         return subnet
-    raise Refused(f"There is no subnet {subnet_id}. Check the ID, aws.region and the credentials' account.")
+    raise CloudRefusedError(f"There is no subnet {subnet_id}. Check the ID, aws.region and the credentials' account.")
 
 
 def _table_of(session: Session, subnet: Item) -> Item:
@@ -67,15 +67,15 @@ def _table_of(session: Session, subnet: Item) -> Item:
     for filters in (own, main):
         for table in session.listing("ec2:DescribeRouteTables", "RouteTables", filters):
             return table
-    raise Later(f"AWS shows no route table for subnet {subnet['SubnetId']} yet.")
+    raise CloudBusyError(f"AWS shows no route table for subnet {subnet['SubnetId']} yet.")
 
 
 def _check_groups(session: Session, section: Aws, vpc_id: str) -> None:
     for group_id in section.security_group_ids:
         groups = session.listing("ec2:DescribeSecurityGroups", "SecurityGroups", {"group-id": group_id})
         if not groups:
-            raise Refused(f"There is no security group {group_id}. Correct aws.securityGroupIDs.")
+            raise CloudRefusedError(f"There is no security group {group_id}. Correct aws.securityGroupIDs.")
         if groups[0].get("VpcId") != vpc_id:
-            raise Refused(f"Security group {group_id} is not in the subnet's VPC, {vpc_id}. Name one that is.")
+            raise CloudRefusedError(f"Security group {group_id} is not in the subnet's VPC, {vpc_id}. Name one that is.")
         if groups[0].get("IpPermissions"):
-            raise Refused(f"Security group {group_id} has an inbound rule. Hosts need none; name a group without.")
+            raise CloudRefusedError(f"Security group {group_id} has an inbound rule. Hosts need none; name a group without.")

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from legation.hosts.clouds.aws.errors import Advice
 from legation.hosts.clouds.aws.session import Session
-from legation.hosts.clouds.provider import Later
+from legation.hosts.clouds.provider import CloudBusyError
 from legation.hosts.clouds.registry_provider import RegistryIdentity, RegistryProvider
 from legation.oci.access import Login
 
@@ -30,7 +30,7 @@ class Ecr:
             username, password = base64.b64decode(found["authorizationToken"]).decode().split(":", 1)
             return Login(username, password), found["expiresAt"]
         except (LookupError, ValueError):
-            raise Later(f"AWS answered ecr:GetAuthorizationToken with no login. Check {_ADVICE.endpoint}.") from None
+            raise CloudBusyError(f"AWS answered ecr:GetAuthorizationToken with no login. Check {_ADVICE.endpoint}.") from None
 
     def create_repository(self, repository: str) -> bool:
         self._session.call(

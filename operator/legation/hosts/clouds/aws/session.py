@@ -13,7 +13,7 @@ from botocore.parsers import ResponseParserError
 
 from legation import net
 from legation.hosts.clouds.aws import errors
-from legation.hosts.clouds.provider import BadCredentials
+from legation.hosts.clouds.provider import BadCredentialsError
 
 Item = dict[str, Any]
 
@@ -110,9 +110,9 @@ class Session:
 def _keys(secret: Mapping[str, bytes]) -> dict[str, str]:
     given = {key: value for key in (*_REQUIRED, _OPTIONAL) if (value := secret.get(key, b"").strip())}
     if missing := [key for key in _REQUIRED if key not in given]:
-        raise BadCredentials(
+        raise BadCredentialsError(
             f"The Secret lacks {' and '.join(missing)}. It needs {' and '.join(_REQUIRED)}, and may have {_OPTIONAL}."
         )
     if garbled := [key for key, value in given.items() if not re.fullmatch(rb"[!-~]+", value)]:
-        raise BadCredentials(f"The Secret's {' and '.join(garbled)} must be printable ASCII without spaces.")
+        raise BadCredentialsError(f"The Secret's {' and '.join(garbled)} must be printable ASCII without spaces.")
     return {key.lower(): value.decode() for key, value in given.items()}

@@ -8,10 +8,10 @@ import yaml
 from legation import pki
 from legation.api.hostclass import ManagedCluster
 from legation.api.login import Login
-from legation.hosts.clouds.azure.errors import Rejected
+from legation.hosts.clouds.azure.errors import RejectedError
 from legation.hosts.clouds.azure.resources import Resource
 from legation.hosts.clouds.azure.session import Session
-from legation.hosts.clouds.provider import Later, Refused
+from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
 
 _KIND = "Microsoft.ContainerService/managedClusters"
 _VERSION = "2024-09-01"
@@ -23,27 +23,27 @@ def login(session: Session, cluster: ManagedCluster) -> Login:
     path = session.id_of(_KIND, quote(name), group)
     try:
         properties = session.send("GET", path, _VERSION, f"read AKS cluster {name}").get("properties", {})
-    except Rejected as refusal:
+    except RejectedError as refusal:
         if refusal.code not in ("ResourceNotFound", "ResourceGroupNotFound"):
             raise
-        raise Refused(
+        raise CloudRefusedError(
             f"There is no AKS cluster {name} in the resource group {group}. "
             "Check its name and resourceGroup in the class's clusters."
         ) from None
     # Before the kubeconfig is asked for: without Entra, it would hold an administrator's lasting key.
     if not (properties.get("aadProfile") or {}).get("managed"):
-        raise Refused(
+        raise CloudRefusedError(
             f"AKS cluster {name} lacks managed Microsoft Entra integration, and its static local credentials are never "
             "given to a run. Turn the integration on with `az aks update --enable-aad`."
         )
     if (state := properties.get("provisioningState")) in ("Creating", "Starting"):
-        raise Later(f"AKS cluster {name} is still {state.lower()}.")
+        raise CloudBusyError(f"AKS cluster {name} is still {state.lower()}.")
     if (properties.get("powerState") or {}).get("code") == "Stopped":
-        raise Refused(f"AKS cluster {name} is stopped. Start it with `az aks start`.")
+        raise CloudRefusedError(f"AKS cluster {name} is stopped. Start it with `az aks start`.")
     reply = session.send("POST", f"{path}/listClusterUserCredential", _VERSION, f"read the endpoint of {name}")
     server, ca = _endpoint_in(reply)
     if not (server.startswith("https://") and ca):
-        raise Refused(f"AKS gives no HTTPS endpoint and CA for cluster {name}. Check its state with `az aks show`.")
+        raise CloudRefusedError(f"AKS gives no HTTPS endpoint and CA for cluster {name}. Check its state with `az aks show`.")
     return Login(server, ca, session.new_token(_SERVER_APPLICATION))
 
 

@@ -11,7 +11,7 @@ from legation.api.names import digest
 from legation.hosts.clouds.azure import resources, rules, sharing, subnets
 from legation.hosts.clouds.azure.resources import Resource
 from legation.hosts.clouds.azure.session import Session
-from legation.hosts.clouds.provider import CREATED, EGRESS, INSTALLATION, Refused, egress_tag
+from legation.hosts.clouds.provider import CREATED, EGRESS, INSTALLATION, CloudRefusedError, egress_tag
 
 _GROUP_TAG = "legation-security-group"
 """`resource group/name`, since a whole ID may be too long for a tag."""
@@ -64,7 +64,7 @@ def remove_nat(session: Session, nat_id: str) -> bool:
     for subnet_id in users:
         served = Network(subnet=subnet_id, id="", subnet_ranges=(), egress_scope=subnet_id)
         if egress_tag(served) != nat["tags"].get(EGRESS):
-            raise Refused(f"Somebody attached {nat_id} to {subnet_id}; detach it there, so that it can be removed.")
+            raise CloudRefusedError(f"Somebody attached {nat_id} to {subnet_id}; detach it there, so that it can be removed.")
     for subnet_id in users:
         subnet = session.get(subnet_id)
         if subnet and not resources.is_busy(subnet):
@@ -107,7 +107,7 @@ def _is_routed_out(session: Session, subnet: Resource) -> bool:
     routes = [route["properties"] for route in table["properties"].get("routes") or ()] if table else []
     hops = {route["nextHopType"].lower() for route in routes if route.get("addressPrefix") == "0.0.0.0/0"}
     if hops & {"none", "vnetlocal"}:
-        raise Refused(f"{table_id} drops traffic to 0.0.0.0/0, so a NAT gateway would not help; change that route.")
+        raise CloudRefusedError(f"{table_id} drops traffic to 0.0.0.0/0, so a NAT gateway would not help; change that route.")
     return bool(hops & {"virtualappliance", "virtualnetworkgateway"})
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from azure.core.exceptions import AzureError, ClientAuthenticationError, ServiceRequestError, ServiceResponseError
 
-from legation.hosts.clouds.provider import BadCredentials, Later, Refused, Throttled
+from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, CloudRefusedError, CloudThrottledError
 
 # It logs a traceback for each error that is not JSON, such as a proxy's. What matters is raised, and translated here.
 logging.getLogger("azure").setLevel(logging.ERROR)
@@ -40,7 +40,7 @@ _REMEDIES = {
 _TRACE = re.compile(r"(?is)\b(trace|correlation|tracking|request|activity|operation)[ _-]?id\b['\"]?\s*(:|=|is\b).*")
 
 
-class Rejected(Refused):
+class RejectedError(CloudRefusedError):
     """A refusal that some callers expect, and tell apart by its code."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -48,7 +48,7 @@ class Rejected(Refused):
         self.code = code
 
     def __reduce__(self) -> tuple[type["Rejected"], tuple[str, str]]:
-        return Rejected, (self.code, str(self))  # a sweep may run in another process
+        return RejectedError, (self.code, str(self))  # a sweep may run in another process
 
 
 def is_passing(status: int) -> bool:
@@ -70,15 +70,15 @@ def translated(doing: str, secret: str) -> Iterator[None]:
         raise _meaning(error, doing, secret) from None
 
 
-def _meaning(error: Exception, doing: str, secret: str) -> Later | Refused:
+def _meaning(error: Exception, doing: str, secret: str) -> CloudBusyError | CloudRefusedError:
     # azure-identity reports everything as a failure to authenticate, even a timeout.
     cause: BaseException | None = error
     while cause is not None:
-        if isinstance(cause, Later):
+        if isinstance(cause, CloudBusyError):
             return cause
         if isinstance(cause, ServiceRequestError | ServiceResponseError | OSError | json.JSONDecodeError):
             hint = "its certificate is not trusted" if "CERTIFICATE_VERIFY_FAILED" in str(cause) else "no usable reply"
-            return Later(f"Cannot reach Azure to {doing}: {hint}.")
+            return CloudBusyError(f"Cannot reach Azure to {doing}: {hint}.")
         cause = cause.__cause__
 
     status = getattr(error, "status_code", None) or 0
@@ -86,11 +86,11 @@ def _meaning(error: Exception, doing: str, secret: str) -> Later | Refused:
     code = getattr(body, "code", None) or f"HTTP {status}"
     words = plain(getattr(body, "message", None) or str(error), secret)
     if code in _PASSING or is_passing(status):
-        return (Throttled if status == 429 else Later)(f"Azure cannot {doing} just now ({code}).")
+        return (CloudThrottledError if status == 429 else CloudBusyError)(f"Azure cannot {doing} just now ({code}).")
     if isinstance(error, ClientAuthenticationError):
         source = "the Secret with them" if secret else "the operator's workload identity"
-        return BadCredentials(f"Azure does not accept the credentials: {words}. Check {source}.")
+        return BadCredentialsError(f"Azure does not accept the credentials: {words}. Check {source}.")
     if status < 300:
-        return Later(f"Cannot reach Azure to {doing}: no usable reply.")
+        return CloudBusyError(f"Cannot reach Azure to {doing}: no usable reply.")
     remedy = _REMEDIES.get(code, "Check the class and the host's size.")
-    return Rejected(code, f"Azure refused to {doing}: {code}: {words}. {remedy}")
+    return RejectedError(code, f"Azure refused to {doing}: {code}: {words}. {remedy}")

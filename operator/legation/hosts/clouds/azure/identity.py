@@ -8,7 +8,7 @@ from azure.core.pipeline.transport import RequestsTransport
 from azure.identity import ClientSecretCredential, WorkloadIdentityCredential
 
 from legation.hosts.clouds.azure import errors
-from legation.hosts.clouds.provider import BadCredentials, Later
+from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError
 from legation.hosts.clouds.transport import new_session
 
 _KEYS = ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")
@@ -38,19 +38,19 @@ def credential_for(credentials: Mapping[str, bytes] | None, authority: str | Non
         try:
             return WorkloadIdentityCredential(**options)
         except ValueError:
-            raise BadCredentials(
+            raise BadCredentialsError(
                 "No Secret is named, and the operator's pod has no Azure workload identity. "
                 "Name one, or set the chart's serviceAccount.annotations and controller.podLabels."
             ) from None
     if missing := [key for key in _KEYS if not _value(credentials, key)]:
-        raise BadCredentials(f"The Secret lacks {', '.join(missing)}.")
+        raise BadCredentialsError(f"The Secret lacks {', '.join(missing)}.")
     try:
         # Discovery would ask the public cloud about an authority that an administrator has already vouched for.
         return ClientSecretCredential(
             *(_value(credentials, key) for key in _KEYS), disable_instance_discovery=True, **options
         )
     except ValueError:
-        raise BadCredentials("AZURE_TENANT_ID in the Secret is not a tenant's ID or domain.") from None
+        raise BadCredentialsError("AZURE_TENANT_ID in the Secret is not a tenant's ID or domain.") from None
 
 
 def _value(credentials: Mapping[str, bytes], key: str) -> str:
@@ -60,4 +60,4 @@ def _value(credentials: Mapping[str, bytes], key: str) -> str:
 def _notice_outage(response: Any) -> None:
     # MSAL drops the status, after which throttling looks like a wrong secret.
     if errors.is_passing(status := response.http_response.status_code):
-        raise Later(f"Microsoft Entra cannot issue a token just now (HTTP {status}).")
+        raise CloudBusyError(f"Microsoft Entra cannot issue a token just now (HTTP {status}).")

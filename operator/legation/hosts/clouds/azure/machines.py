@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from legation.hosts.clouds.azure import errors, resources
 from legation.hosts.clouds.azure.resources import Resource
 from legation.hosts.clouds.azure.session import Session
-from legation.hosts.clouds.provider import INSTALLATION, OWNER_NAME, Instance, Later, Launch, Refused
+from legation.hosts.clouds.provider import INSTALLATION, OWNER_NAME, Instance, CloudBusyError, Launch, CloudRefusedError
 
 _PUBLISHER = "Canonical"
 _OFFER = "ubuntu-24_04-lts"
@@ -41,7 +41,7 @@ def image_for(session: Session, size: str) -> str:
     with session.trying("list Ubuntu's images"):
         images = session.compute.virtual_machine_images.list(location, _PUBLISHER, _OFFER, sku)
     if not images:
-        raise Refused(f"Azure has no image {_PUBLISHER}:{_OFFER}:{sku} in {location}; check the class's location.")
+        raise CloudRefusedError(f"Azure has no image {_PUBLISHER}:{_OFFER}:{sku} in {location}; check the class's location.")
     version = max((image["name"] for image in images), key=lambda name: [int(n) for n in re.findall("[0-9]+", name)])
     return f"{_PUBLISHER}:{_OFFER}:{sku}:{version}"
 
@@ -80,11 +80,11 @@ def console(session: Session, name: str) -> str:
             links = session.compute.virtual_machines.retrieve_boot_diagnostics_data(
                 session.section.resource_group, name, sas_uri_expiration_time_in_minutes=5
             )
-    except Refused:
+    except CloudRefusedError:
         return ""
     try:
         log = session.download(url) if (url := links.get("serialConsoleLogBlobUri")) else b""
-    except Later:
+    except CloudBusyError:
         # The log is in Azure Storage, which an operator behind a firewall may never reach.
         return ""
     # It is a page blob, padded with zeros.
@@ -110,7 +110,7 @@ def _image_reference(image: str) -> dict[str, str]:
     if image.lower().startswith("/subscriptions/"):
         return {"id": image}
     if len(parts := image.split(":")) != 4:
-        raise Refused(f"The image {image!r} is neither publisher:offer:sku:version nor a resource ID.")
+        raise CloudRefusedError(f"The image {image!r} is neither publisher:offer:sku:version nor a resource ID.")
     return dict(zip(("publisher", "offer", "sku", "version"), parts, strict=True))
 
 

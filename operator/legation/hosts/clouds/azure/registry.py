@@ -7,7 +7,7 @@ import jwt
 from azure.core.rest import HttpRequest
 
 from legation.hosts.clouds.azure import errors, identity
-from legation.hosts.clouds.provider import Later, Refused
+from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
 from legation.hosts.clouds.registry_provider import RegistryIdentity, RegistryProvider
 from legation.oci.access import Login
 
@@ -19,7 +19,7 @@ _USERNAME = "00000000-0000-0000-0000-000000000000"
 class Acr:
     def __init__(self, entry: RegistryIdentity, credentials: Mapping[str, bytes] | None) -> None:
         if (entry.authority_url or "").startswith("http://"):
-            raise Refused("Azure's SDK sends credentials only over HTTPS; correct authorityURL.")
+            raise CloudRefusedError("Azure's SDK sends credentials only over HTTPS; correct authorityURL.")
         self._host = entry.hostname
         self._secret = identity.secret_in(credentials)
         self._transport = identity.new_transport()
@@ -31,9 +31,9 @@ class Acr:
             form = {"grant_type": "access_token", "service": self._host, "access_token": token}
             reply = self._transport.send(HttpRequest("POST", f"https://{self._host}/oauth2/exchange", data=form))
         if errors.is_passing(reply.status_code):
-            raise Later(f"{self._host} cannot give out a login just now (HTTP {reply.status_code}).")
+            raise CloudBusyError(f"{self._host} cannot give out a login just now (HTTP {reply.status_code}).")
         if reply.status_code != 200:
-            raise Refused(
+            raise CloudRefusedError(
                 f"{self._host} does not accept the operator's Azure identity (HTTP {reply.status_code}). "
                 "Give it the roles in docs/registries.md, and check the registry's firewall."
             )
@@ -42,7 +42,7 @@ class Acr:
             expiry = jwt.decode(password, options={"verify_signature": False})["exp"]
             return Login(_USERNAME, password), datetime.fromtimestamp(expiry, UTC)
         except (ValueError, KeyError, TypeError, jwt.InvalidTokenError):
-            raise Refused(f"{self._host} does not answer as an Azure container registry. Check the hostname.") from None
+            raise CloudRefusedError(f"{self._host} does not answer as an Azure container registry. Check the hostname.") from None
 
     def create_repository(self, repository: str) -> bool:
         return False

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from legation.hosts.clouds.azure import resources
 from legation.hosts.clouds.azure.resources import Resource
-from legation.hosts.clouds.provider import Refused
+from legation.hosts.clouds.provider import CloudRefusedError
 
 _PORTS = (80, 443)  # Ubuntu's archive is plain HTTP
 _FIRST_PRIORITY = 100
@@ -25,7 +25,7 @@ def needed_allow(group: Resource, ranges: Sequence[str]) -> Resource | None:
     # As late as possible, so that narrower denials ahead of it still hold.
     free = next((n for n in range(_priority(first) - 1, _FIRST_PRIORITY - 1, -1) if n not in taken), None)
     if free is None:
-        raise Refused(
+        raise CloudRefusedError(
             f"The rule {first['name']} in {group['id']} blocks the way out, and no priority ahead of it is free; "
             "give it a higher number, or allow outbound TCP 80 and 443 yourself."
         )

@@ -14,7 +14,7 @@ from azure.mgmt.network import NetworkManagementClient
 from legation.api.hostclass import Azure
 from legation.hosts.clouds.azure import errors, identity, resources
 from legation.hosts.clouds.azure.resources import Resource
-from legation.hosts.clouds.provider import INSTALLATION, Refused
+from legation.hosts.clouds.provider import INSTALLATION, CloudRefusedError
 
 _PUBLIC_CLOUD = "https://management.azure.com"
 _ABSENT = ("NotFound", "ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound")
@@ -28,7 +28,7 @@ class Session:
         self.installation = installation
         endpoint = (section.endpoint_url or _PUBLIC_CLOUD).rstrip("/")
         if any(url and url.startswith("http://") for url in (endpoint, section.authority_url)):
-            raise Refused("Azure's SDK sends credentials only over HTTPS; correct endpointURL and authorityURL.")
+            raise CloudRefusedError("Azure's SDK sends credentials only over HTTPS; correct endpointURL and authorityURL.")
         self._secret = identity.secret_in(credentials)
         self._transport = identity.new_transport()
         self._new_credential = partial(identity.credential_for, credentials, section.authority_url, self._transport)
@@ -75,7 +75,7 @@ class Session:
         try:
             with self.trying(f"read {names[-1]}"):
                 return _rest_form(operations.get(*names, **options))
-        except errors.Rejected as refusal:
+        except errors.RejectedError as refusal:
             if refusal.code in _ABSENT:
                 return None
             raise
@@ -88,7 +88,7 @@ class Session:
         """Read before a write, since a PUT would take over whatever has that name."""
         found = self.get(resource_id, **options)
         if found and not self.owns(found):
-            raise Refused(f"{resource_id} exists without this installation's tag; remove it or restore the tag.")
+            raise CloudRefusedError(f"{resource_id} exists without this installation's tag; remove it or restore the tag.")
         return found
 
     def list_all(self, kind: str) -> list[Resource]:
@@ -122,7 +122,7 @@ class Session:
         try:
             with self.trying(f"delete {names[-1]}"):
                 operations.begin_delete(*names, polling=False)
-        except errors.Rejected as refusal:
+        except errors.RejectedError as refusal:
             if refusal.code not in _ABSENT and not any(part in refusal.code for part in _HELD):
                 raise
 

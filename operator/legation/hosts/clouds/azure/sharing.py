@@ -3,7 +3,7 @@
 from legation.hosts.clouds.azure import resources
 from legation.hosts.clouds.azure.resources import Resource
 from legation.hosts.clouds.azure.session import Session
-from legation.hosts.clouds.provider import BadCredentials, Refused
+from legation.hosts.clouds.provider import BadCredentialsError, CloudRefusedError
 
 _ENOUGH = 5  # each may cost a request
 
@@ -25,8 +25,8 @@ def _is_anothers(session: Session, user: str) -> bool:
         return True
     try:
         nic = session.get(user)
-    except BadCredentials:
+    except BadCredentialsError:
         raise
-    except Refused:  # our role does not reach there
+    except CloudRefusedError:  # our role does not reach there
         return True
     return nic is not None and not session.owns(nic) and not nic["properties"].get("privateEndpoint")

@@ -15,7 +15,7 @@ from legation.api.login import Login
 from legation.hosts.clouds.gcp import errors
 from legation.hosts.clouds.gcp.identity import SingleRequest
 from legation.hosts.clouds.gcp.session import Session
-from legation.hosts.clouds.provider import Later, Refused
+from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
 
 TOKEN_INFO = "https://oauth2.googleapis.com/tokeninfo"
 _API = "https://container.googleapis.com"
@@ -27,16 +27,16 @@ def login(session: Session, cluster: ManagedCluster) -> Login:
     name, request = cluster.name, SingleRequest("log in to GKE")
     found = _read(session, request, name, cluster.location or session.region)
     if found.get("status") == "PROVISIONING":
-        raise Later(f"GKE cluster {name} is still being created.")
+        raise CloudBusyError(f"GKE cluster {name} is still being created.")
     # The DNS endpoint is a Google API like the others, and the cluster's CA does not vouch for it.
     if found.get("controlPlaneEndpointsConfig", {}).get("ipEndpointsConfig", {}).get("enabled") is False:
-        raise Refused(
+        raise CloudRefusedError(
             f"GKE cluster {name} has only a DNS endpoint. "
             "Give it an IP endpoint with `gcloud container clusters update --enable-ip-access`."
         )
     ca = pki.bundle_in(base64.b64decode(found.get("masterAuth", {}).get("clusterCaCertificate", "")))
     if not (found.get("endpoint") and ca):
-        raise Refused(f"GKE gives no endpoint and CA for cluster {name}. Check that it is running.")
+        raise CloudRefusedError(f"GKE gives no endpoint and CA for cluster {name}. Check that it is running.")
     with errors.translated("get a token for GKE"):
         token = _narrow_token(session.credentials, request)
     return Login(f"https://{found['endpoint']}", ca, token)
@@ -54,12 +54,12 @@ def _read(session: Session, request: SingleRequest, name: str, location: str) ->
     try:
         reply = request(url, headers=headers)
     except TransportError:
-        raise Later(f"Cannot read GKE cluster {name} yet: GKE did not answer.") from None
+        raise CloudBusyError(f"Cannot read GKE cluster {name} yet: GKE did not answer.") from None
     body = _json(reply)
     if reply.status == 200:
         return body
     if reply.status == 404:
-        raise Refused(
+        raise CloudRefusedError(
             f"There is no GKE cluster {name} in {location} of the project {project}. "
             "Check its name and location in the class's clusters."
         )
@@ -73,7 +73,7 @@ def _narrow_token(credentials: Any, request: SingleRequest) -> str:
         # A key signs the scope into its request. A metadata server may ignore the scope, and does not say so.
         if isinstance(narrow, service_account.Credentials) or _is_harmless(narrow.token, request):
             return str(narrow.token)
-    raise Refused(
+    raise CloudRefusedError(
         "The operator's workload identity gives no token that is shown to be limited to the scope userinfo.email, and "
         "a wider one is never given to a run. Link the operator's ServiceAccount to a Google service account, or give "
         "the class a credentialsSecretRef."

@@ -11,7 +11,7 @@ from legation.hosts.clouds.gcp import marks, sharing
 from legation.hosts.clouds.gcp.errors import translated
 from legation.hosts.clouds.gcp.resources import LIMITS, Resources, path_of
 from legation.hosts.clouds.gcp.session import Session, project_of
-from legation.hosts.clouds.provider import EGRESS, INSTALLATION, Refused, egress_tag
+from legation.hosts.clouds.provider import EGRESS, INSTALLATION, CloudRefusedError, egress_tag
 
 _NAT = "legation"
 _EVERY_SUBNET = ("ALL_SUBNETWORKS_ALL_IP_RANGES", "ALL_SUBNETWORKS_ALL_PRIMARY_IP_RANGES")
@@ -44,7 +44,7 @@ def remove(routers: Resources, name: str) -> bool:
 
 def _only_ours(router: Any) -> bool:
     if router.interfaces or router.bgp_peers or any(nat.name != _NAT for nat in router.nats):
-        raise Refused(
+        raise CloudRefusedError(
             f"Router {router.name} cannot be deleted: somebody added a NAT, interface or peer to it. "
             "Move that to another router."
         )
@@ -67,7 +67,7 @@ def _has_custom_route(session: Session, network: Network) -> bool:
             if path_of(route.network) == network.id and route.dest_range == "0.0.0.0/0" and not route.tags
         ]
     if not defaults:
-        raise Refused(
+        raise CloudRefusedError(
             f"Network {network.id} has no static route for 0.0.0.0/0, so a NAT would lead nowhere. "
             "Add one to the default internet gateway, or remove nat from the class."
         )

@@ -1,4 +1,4 @@
-"""Google's errors, from a request or from its operation, as `Later` or `Refused`."""
+"""Google's errors, from a request or from its operation, as `CloudBusyError` or `CloudRefusedError`."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from google.api_core.exceptions import GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.protobuf.json_format import ParseError
 
-from legation.hosts.clouds.provider import BadCredentials, Later, Refused, Throttled
+from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, CloudRefusedError, CloudThrottledError
 
 # Compute Engine throttles with a 403, so the status alone cannot tell that from a missing permission.
 _THROTTLED = {"rateLimitExceeded", "userRateLimitExceeded"}
@@ -24,11 +24,11 @@ _PASSING = {
 _CHECK_IDENTITY = "Check the Secret with the key, or without one the operator's workload identity."
 
 
-class Missing(Refused):
+class NotFoundError(CloudRefusedError):
     """What the request names is not there."""
 
 
-class Busy(Later):
+class ResourceBusyError(CloudBusyError):
     """The resource is being changed, is in use, or has just been made."""
 
 
@@ -41,10 +41,10 @@ def translated(doing: str) -> Iterator[None]:
         raise _from_reply(doing, error) from None
     except GoogleAuthError as error:
         if error.retryable or isinstance(error, TransportError) or isinstance(error.__cause__, TransportError):
-            raise Later(f"Cannot {doing} yet: no access token could be had. {_CHECK_IDENTITY}") from None
-        raise BadCredentials(f"Google Cloud gave no identity ({type(error).__name__}). {_CHECK_IDENTITY}") from None
+            raise CloudBusyError(f"Cannot {doing} yet: no access token could be had. {_CHECK_IDENTITY}") from None
+        raise BadCredentialsError(f"Google Cloud gave no identity ({type(error).__name__}). {_CHECK_IDENTITY}") from None
     except (OSError, ParseError) as error:
-        raise Later(f"Cannot {doing} yet: Compute Engine did not answer ({type(error).__name__}).") from None
+        raise CloudBusyError(f"Cannot {doing} yet: Compute Engine did not answer ({type(error).__name__}).") from None
 
 
 def failure_of(operation: Any) -> str | None:
@@ -55,30 +55,30 @@ def failure_of(operation: Any) -> str | None:
     return _explain(lasting[0].code, lasting[0].message)
 
 
-def from_gke(doing: str, status: int, body: Mapping[str, Any]) -> Refused:
+def from_gke(doing: str, status: int, body: Mapping[str, Any]) -> CloudRefusedError:
     """GKE's errors have a status where Compute Engine's have a list of reasons."""
     error = body["error"] if isinstance(body.get("error"), dict) else {}
     reason = error.get("status") or f"HTTP {status}"
     if status == 401:
-        return BadCredentials(f"Google Cloud does not accept the credentials ({reason}). {_CHECK_IDENTITY}")
+        return BadCredentialsError(f"Google Cloud does not accept the credentials ({reason}). {_CHECK_IDENTITY}")
     words = " ".join(error.get("message", "No reason was given").split())[:500].rstrip(".")
     remedy = "Check the class's clusters, that the GKE API is on, and that the identity has container.clusters.get."
-    return Refused(f"Cannot {doing}. {reason}: {words}. {remedy}")
+    return CloudRefusedError(f"Cannot {doing}. {reason}: {words}. {remedy}")
 
 
-def _from_reply(doing: str, error: Any) -> Later | Refused:
+def _from_reply(doing: str, error: Any) -> CloudBusyError | CloudRefusedError:
     status = error.response.status_code
     first: dict[str, str] = next(iter(error.errors), {})
     reason = first.get("reason") or f"HTTP {status}"
     if status == 401:
-        return BadCredentials(f"Google Cloud does not accept the credentials ({reason}). {_CHECK_IDENTITY}")
+        return BadCredentialsError(f"Google Cloud does not accept the credentials ({reason}). {_CHECK_IDENTITY}")
     if status == 409 or reason in _BUSY:
-        return Busy(f"Cannot {doing} yet: it is busy ({reason}).")
+        return ResourceBusyError(f"Cannot {doing} yet: it is busy ({reason}).")
     if status == 429 or reason in _THROTTLED:
-        return Throttled(f"Cannot {doing} yet: Compute Engine is throttling ({reason}).")
+        return CloudThrottledError(f"Cannot {doing} yet: Compute Engine is throttling ({reason}).")
     if status == 408 or status >= 500:
-        return Later(f"Cannot {doing} yet: Compute Engine is unavailable ({reason}).")
-    kind = Missing if status == 404 and first else Refused  # a bare 404 comes from a proxy or a wrong endpoint
+        return CloudBusyError(f"Cannot {doing} yet: Compute Engine is unavailable ({reason}).")
+    kind = NotFoundError if status == 404 and first else CloudRefusedError  # a bare 404 comes from a proxy or a wrong endpoint
     return kind(f"Cannot {doing}. {_explain(reason, first.get('message', 'No reason was given'))}")
 
 

@@ -10,7 +10,7 @@ from google.oauth2 import service_account
 
 from legation.hosts.clouds import transport
 from legation.hosts.clouds.gcp.errors import translated
-from legation.hosts.clouds.provider import BadCredentials, Later
+from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError
 
 _KEY = "credentials.json"
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -27,7 +27,7 @@ class SingleRequest:
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         reply = self._request(*arguments, **{**options, "timeout": _TIMEOUT})
         if reply.status in (408, 429) or reply.status >= 500:
-            raise Later(f"Cannot {self._doing} yet: Google Cloud is throttling or unavailable (HTTP {reply.status}).")
+            raise CloudBusyError(f"Cannot {self._doing} yet: Google Cloud is throttling or unavailable (HTTP {reply.status}).")
         return reply
 
 
@@ -42,20 +42,20 @@ def _workload_identity() -> Any:
 
 def _key(secret: Mapping[str, bytes]) -> Any:
     if not secret.get(_KEY):
-        raise BadCredentials(f"The Secret has no {_KEY}. Put a service account's JSON key there.")
+        raise BadCredentialsError(f"The Secret has no {_KEY}. Put a service account's JSON key there.")
     try:
         info = json.loads(secret[_KEY])
     except ValueError:
-        raise BadCredentials(f"The Secret's {_KEY} is not JSON. Put a service account's JSON key there.") from None
+        raise BadCredentialsError(f"The Secret's {_KEY} is not JSON. Put a service account's JSON key there.") from None
     # The other types name files to read, programs to run and URLs to fetch, all as the operator.
     if not isinstance(info, dict) or info.get("type") != "service_account":
-        raise BadCredentials(f"The Secret's {_KEY} must have the type service_account.")
+        raise BadCredentialsError(f"The Secret's {_KEY} must have the type service_account.")
     for field in ("client_email", "private_key", "token_uri"):
         if not info.get(field) or not isinstance(info[field], str):
-            raise BadCredentials(f"The Secret's {_KEY} has no {field}. Put the whole key file there.")
+            raise BadCredentialsError(f"The Secret's {_KEY} has no {field}. Put the whole key file there.")
     try:
         credentials = service_account.Credentials.from_service_account_info(info, scopes=_SCOPES)
         credentials.sign_bytes(b"")  # a key of the wrong kind loads, and fails only here
     except (ValueError, TypeError):
-        raise BadCredentials(f"The Secret's {_KEY} has no usable private_key. Make a new key.") from None
+        raise BadCredentialsError(f"The Secret's {_KEY} has no usable private_key. Make a new key.") from None
     return credentials

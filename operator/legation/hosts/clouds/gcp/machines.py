@@ -3,7 +3,7 @@
 from typing import Any
 
 from legation.hosts.clouds.gcp import marks
-from legation.hosts.clouds.gcp.errors import Busy, Missing, failure_of, translated
+from legation.hosts.clouds.gcp.errors import ResourceBusyError, NotFoundError, failure_of, translated
 from legation.hosts.clouds.gcp.resources import LIMITS, path_of, pending, recent
 from legation.hosts.clouds.gcp.session import Session, project_of
 from legation.hosts.clouds.provider import Instance, Launch
@@ -52,7 +52,7 @@ def console(session: Session, name: str) -> str:
             return str(
                 session.instances.client.get_serial_port_output(**session.zonal, instance=name, **LIMITS).contents
             )
-    except (Missing, Busy):  # Google serves it only while the VM runs
+    except (NotFoundError, ResourceBusyError):  # Google serves it only while the VM runs
         return ""
 
 

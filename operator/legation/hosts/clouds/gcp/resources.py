@@ -9,8 +9,8 @@ from typing import Any
 
 from legation.api.names import digest
 from legation.hosts.clouds.gcp import marks
-from legation.hosts.clouds.gcp.errors import Busy, Missing, failure_of, translated
-from legation.hosts.clouds.provider import INSTALLATION, Refused
+from legation.hosts.clouds.gcp.errors import ResourceBusyError, NotFoundError, failure_of, translated
+from legation.hosts.clouds.provider import INSTALLATION, CloudRefusedError
 
 LIMITS = {"timeout": 15.0, "retry": None}
 """For every call. The SDK's defaults wait, and retry, for ten minutes."""
@@ -42,7 +42,7 @@ class Resources:
     installation: str
 
     def get(self, name: str) -> Any | None:
-        with contextlib.suppress(Missing), translated(f"read {self.kind} {name}"):
+        with contextlib.suppress(NotFoundError), translated(f"read {self.kind} {name}"):
             return self.client.get(**self.place, **{self.kind: name}, **LIMITS)
         return None
 
@@ -67,7 +67,7 @@ class Resources:
     def insert(self, resource: dict[str, Any]) -> None:
         """The name keeps a repeat from making a second one."""
         request = {**self.place, f"{self.kind}_resource": resource, "request_id": self._request_id()}
-        with contextlib.suppress(Busy), translated(f"create {self.kind} {resource['name']}"):
+        with contextlib.suppress(ResourceBusyError), translated(f"create {self.kind} {resource['name']}"):
             self.client.insert_unary(request=request, **LIMITS)
 
     def ensure(self, resource: dict[str, Any]) -> Any | None:
@@ -94,13 +94,13 @@ class Resources:
         if not pending(history) and may_go(found):
             self._raise_failure(history, "delete", f"delete {self.kind} {name}")
             request = {**self.place, self.kind: name, "request_id": self._request_id()}
-            with contextlib.suppress(Busy, Missing), translated(f"delete {self.kind} {name}"):
+            with contextlib.suppress(ResourceBusyError, NotFoundError), translated(f"delete {self.kind} {name}"):
                 self.client.delete_unary(request=request, **LIMITS)
         return False
 
     def require_ours(self, resource: Any) -> None:
         if not self.owns(resource):
-            raise Refused(f"{path_of(resource.self_link)} exists and is not this installation's. Remove or rename it.")
+            raise CloudRefusedError(f"{path_of(resource.self_link)} exists and is not this installation's. Remove or rename it.")
 
     @property
     def _signature(self) -> str:
@@ -115,4 +115,4 @@ class Resources:
         # Only while it is news: a router's name is used again, and an old refusal must not bar it for good.
         last = history[-1] if history else None
         if last is not None and last.operation_type == verb and recent(last) and (cause := failure_of(last)):
-            raise Refused(f"Cannot {doing}. {cause}")
+            raise CloudRefusedError(f"Cannot {doing}. {cause}")

@@ -43,7 +43,7 @@ _IMPLICIT_GROUPS = {"all", "ungrouped"}
 _ELSEWHERE = {"ansible_connection": "legation.runner.refused"}
 
 
-class Unclear(Exception):
+class AmbiguousHostError(Exception):
     """It cannot be told which variables are those of one of the run's hosts."""
 
 
@@ -72,7 +72,7 @@ class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
         listed = [self._describe(host) for host in inventory.hosts.values()]
         try:
             chosen = self._choose(given["inventory"]["all"], listed)
-        except Unclear as error:
+        except AmbiguousHostError as error:
             Path(given["problem"]).write_text(str(error), "utf-8")
             raise AnsibleError(str(error)) from None
         self._shut_out([entry for entry in listed if entry.name not in chosen])
@@ -115,7 +115,7 @@ class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
             memberships = [name for name, group in groups.items() if host in group["hosts"]]
             if not matches[host] and "ansible_host" in own:  # Kubernetes work has only localhost, and no address
                 if unresolved and not populated.intersection(memberships):
-                    raise Unclear(
+                    raise AmbiguousHostError(
                         f"The project's inventory does not list {host}, which may be one of the hosts that it knows "
                         f"only by name, such as {unresolved[0].name}. Give that host its address in ansible_host, name "
                         "it in the run as the inventory does, or have the run put it in one of the inventory's groups."
@@ -172,7 +172,7 @@ def _match(hosts: dict[str, dict[str, str]], port: str, listed: list[Listed]) ->
         # Behind a forwarded port, the same address is another machine.
         on_port = [entry for entry in aliases[host] if entry.port in ("", port)]
         if not (matches[host] or on_port) and len(aliases[host]) > 1:
-            raise Unclear(
+            raise AmbiguousHostError(
                 f"The project's inventory has {aliases[host][0].name} and {aliases[host][1].name} at {host}, and "
                 f"neither on port {port}. Set the run's port to that of the one that you mean."
             )

@@ -1,0 +1,107 @@
+"""Where each Target's charts are, written down before they are pushed.
+
+A Target has no finalizer, so this record is what lets its charts be removed once it, or its whole namespace, is gone.
+It is a ConfigMap in the operator's namespace, and changes only when a chart is added, moved or removed, or when the
+token's readers change.
+"""
+
+from datetime import datetime
+
+from legation.api import keys, names
+from legation.api.base import Changeable, Json, Key, Model
+from legation.api.registry import RegistrySpec
+from legation.api.target import Target
+from legation.delivery.pull_trial import SealedLogin
+from legation.delivery.readers import Form, Readers, address_of
+from legation.delivery.selection import Installed
+from legation.hub.results import Withdrawal
+from legation.hub.record_format import Format
+from legation.hub.context import Hub
+from legation.kube.client import ApiError
+from legation.kube.resources import CONFIG_MAPS
+from legation.kube.informer import Informer
+
+_COMPONENT = "delivery-record"
+
+
+class ChartLocation(Model):
+    registry: Key
+    spec: RegistrySpec
+    """The Registry as it was, in case it changes or goes."""
+    repositories: tuple[str, ...]
+
+
+class DeliveryRecord(Changeable):
+    target: Key
+    places: tuple[ChartLocation, ...] = ()
+    releases: dict[str, Installed] = {}
+    """By each Release's namespace/name."""
+    floor: str = "0.0.0"
+    """The highest version among the charts that were removed."""
+    sealed_login: SealedLogin | None = None
+    readers: Readers | None = None
+    withdrawal: Withdrawal | None = None
+    abandoned_at: datetime | None = None
+    """When the Target went."""
+
+    def readers_of(self, target: Target) -> Readers:
+        """A record that names none is new, or is from the first release, which did not encrypt."""
+        releases = tuple(sorted(label for label, release in self.releases.items() if release.annotated))
+        if self.readers or not (releases and self.places):
+            return self.readers or Readers()
+        form: Form = "Sealed" if target.spec.credential_recipient else "Clear"
+        return Readers(form=form, registry=address_of(self.places[0].spec), releases=releases)
+
+    def leftovers(self, in_use: ChartLocation | None) -> list[ChartLocation]:
+        """The recorded repositories that are not `in_use`."""
+        used = set(map(in_use.spec.url, in_use.repositories)) if in_use else set()
+        unused = (
+            (place, tuple(path for path in place.repositories if place.spec.url(path) not in used))
+            for place in self.places
+        )
+        return [place.model_copy(update={"repositories": paths}) for place, paths in unused if paths]
+
+
+FORMAT = Format(DeliveryRecord, "record.v1.json", "target places releases floor abandonedAt")
+
+
+def _parse(body: Json) -> tuple[str, DeliveryRecord]:
+    return body["metadata"]["uid"], FORMAT.read(body["data"])
+
+
+class DeliveryRecords:
+    def __init__(self, hub: Hub) -> None:
+        selector = f"{keys.OURS},{keys.COMPONENT}={_COMPONENT}"
+        self.informer = Informer(hub.client, CONFIG_MAPS, _parse, hub.namespace, labelSelector=selector)
+        self._namespace = hub.namespace
+        hub.stores.append(self.informer)
+
+    def targets(self) -> list[Key]:
+        return [record.target for _, record in self.informer]
+
+    def of(self, target: Key) -> DeliveryRecord | None:
+        entry = self.informer.get(self._key(target))
+        return entry[1] if entry else None
+
+    async def write(self, record: DeliveryRecord) -> None:
+        if record == self.of(record.target):
+            return
+        namespace, name = self._key(record.target)
+        metadata = {"namespace": namespace, "name": name, "labels": keys.labels(_COMPONENT)}
+        body = {"metadata": metadata, "data": {key: text.decode() for key, text in FORMAT.write(record).items()}}
+        # Not by server-side apply: an older replica's apply would then remove the keys that it does not write.
+        if self.of(record.target) is None:
+            try:
+                await self.informer.create(body)
+                return
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+        self.informer.update(await self.informer.client.patch(CONFIG_MAPS, (namespace, name), body))
+
+    async def delete(self, target: Key) -> None:
+        if entry := self.informer.get(key := self._key(target)):
+            await self.informer.delete(key, entry[0])
+
+    def _key(self, target: Key) -> Key:
+        return self._namespace, f"legation-delivery-{names.digest(*target, length=32)}"

@@ -1,0 +1,204 @@
+"""What a host would be built from now: its class, subnet, images and first-boot files."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+from legation.api import conditions, keys, limits, names, times
+from legation.api.host import AgentHost, Enrolment, Identity, Migration
+from legation.api.hostclass import AgentHostClass, Network
+from legation.errors import Blocked, Failure
+from legation.hub.attestation import Attestation
+from legation.hub.installation import Installation
+from legation.hub.host_records import Attestor, LaunchTemplate, Code, Installed, Machine, Node, HostRecord, MigrationRequest
+from legation.hub.context import Hub
+from legation.hosts import nodes, userdata
+from legation.hosts.clouds.registry_provider import RegistryIdentity
+from legation.hosts.images import ImageSet, images_for, upgrades_policy
+from legation.hosts.signatures import Signatures
+from legation.hosts.upgrades import UpgradeSettings
+from legation.protocol import codes, sealing
+from legation.protocol.policy import Policy
+from legation.protocol.settings import Settings, Trust
+
+_MARGIN = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    images: ImageSet
+    upgrades: UpgradeSettings
+    start_timeout: timedelta
+    sweep_interval: timedelta
+    sweep_min_age: timedelta
+    registry_identities: Sequence[RegistryIdentity] = ()
+    find_cosign: Callable[[], Path] | None = None
+    """For the sandbox, which has no cosign on its PATH."""
+
+
+@dataclass(frozen=True)
+class PreparedLaunch:
+    machine: Machine
+    code: Code
+    node: Node | None
+    release: Installed
+    ca_bundle: str
+
+    def onto(self, record: HostRecord) -> HostRecord:
+        record, nodes = record.without_credentials(), [self.node] if self.node else []
+        return record.but(machine=self.machine, code=self.code, nodes=(*record.nodes, *nodes), release=self.release)
+
+
+class LaunchTemplates:
+    def __init__(
+        self,
+        hub: Hub,
+        installation: Installation,
+        attestation: Attestation,
+        signatures: Signatures,
+        settings: HostSettings,
+    ) -> None:
+        self._hub = hub
+        self._installation = installation
+        self._attestation = attestation
+        self._signatures = signatures
+        self._settings = settings
+
+    def of(self, host: AgentHost) -> LaunchTemplate:
+        """Raises Blocked with whatever would keep the host from starting."""
+        _ = self._installation.url
+        if (host_class := self._hub.cache.host_classes.get(host.class_key)) is None:
+            raise Blocked(
+                "ClassNotFound",
+                f"AgentHostClass {host.spec.class_name} does not exist; create it or correct className.",
+            )
+        # Before the subnet is looked at, so that a namespace that may not use the class learns nothing of it.
+        limits.check(
+            host, host_class, host.spec.ranges, self._earlier(host) if host_class.spec.max_hosts is not None else ()
+        )
+        network = _network(host_class, host.spec.subnet or host_class.spec.subnet)
+        ranges = host.spec.ranges or network.subnet_ranges
+        limits.check(host, host_class, ranges, ())
+        self._images(host)
+        identity: Identity = "InstanceIdentity" if host_class.spec.instance_identity else "JoinToken"
+        return LaunchTemplate(
+            identity=identity if self._attestation.enabled else "EnrolmentCode",
+            class_name=host_class.metadata.name,
+            account=host_class.spec.account,
+            network=network,
+            size=limits.size_of(host, host_class.spec),
+            ranges=ranges,
+            allow_kubernetes_work=host.spec.allow_kubernetes_work,
+            max_concurrent_runs=host.spec.max_concurrent_runs,
+        )
+
+    async def prepare(self, host: AgentHost, template: LaunchTemplate, now: datetime) -> PreparedLaunch:
+        """A new launch, with a new name, a new code and, if it is to attest, a new node."""
+        code, account = codes.new_code(), template.account
+        name, trust = names.machine(host.metadata.name, secrets.token_hex(5)), await self._installation.trust()
+        images = await self._signatures.first_boot(self._images(host))
+        node, spire, k8s, k8s_off = None, None, None, None
+        if template.identity != "EnrolmentCode":
+            contact = await self._attestation.contact()
+            if template.identity == "JoinToken":
+                node = _node("join_token").but(machine=name)
+            else:
+                node = _node(nodes.cloud_attestor(account)).but(machine=name, selectors=nodes.pins(account, name))
+            config = nodes.agent_config(contact, node.attestor, account)
+            spire = userdata.Spire(images.spire_agent, config, contact.bundle, None)
+        if node is not None and template.allow_kubernetes_work:
+            try:
+                k8s = await self._signatures.kubernetes_policy(images)
+            except Blocked as error:
+                k8s_off = str(error).rstrip(".")
+        # Beside a join token, a code serves only to pull the SPIRE agent's image. Instance identity means no secret.
+        pulls_by_code = trust.registry_revision and template.identity == "JoinToken" and not self._attestation.required
+        settings = self._agent_settings(host, images, trust, attests=node is not None)
+        pulled = [images.agent, images.runner]
+        policy, given = (
+            Policy.standard(template.ranges, k8s, upgrades_policy(images) if node else None),
+            code if node is None or pulls_by_code else None,
+        )
+        render = partial(userdata.render, account, settings, policy, pulled, given)
+        if node is not None and spire is not None and template.identity == "JoinToken":
+            render(replace(spire, token=secrets.token_hex(32)))  # a token cannot be revoked, so fail before one is made
+            # As long again for the NAT and the launch as for the boot, and a margin.
+            node = await self._with_token(node, now + self._settings.start_timeout * 2 + _MARGIN, now)
+            spire = replace(spire, token=node.token)
+        registries = userdata.registries_of(pulled, policy, spire)
+        machine = Machine(
+            name=name,
+            created_at=now,
+            template=template,
+            registries=registries,
+            settings_digest=trust.digest,
+            kubernetes=k8s,
+            kubernetes_off=k8s_off,
+        )
+        # It starts to run when the launch is first asked for.
+        held = Code(digest=codes.digest_of(code), expires_at=now, user_data=render(spire))
+        return PreparedLaunch(machine, held, node, images.release, trust.ca_bundle)
+
+    async def enrolment(self, host: AgentHost, code: Code | MigrationRequest, spire: Migration | None = None) -> Enrolment:
+        """For a self-hosted agent, whose owner logs in to the registry."""
+        trust = (await self._installation.trust()).model_copy(update={"registry_revision": ""})
+        images = await self._signatures.first_boot(self._images(host))
+        settings = self._agent_settings(host, images, trust, attests=spire is not None).wire()
+        return Enrolment(expires_at=code.expires_at, image=images.agent, settings=settings, spire=spire)
+
+    async def migration(self, host: AgentHost, request: MigrationRequest) -> Node:
+        contact = await self._attestation.contact()
+        try:
+            sealing.seal(b"", request.recipient, [])  # a token cannot be revoked, so fail before one is made
+        except Failure as error:
+            raise Blocked("NotEnrolled", f"In the annotation {keys.MIGRATE}, {error}.") from None
+        await self._signatures.first_boot(self._images(host))  # likewise
+        node = await self._with_token(_node("join_token"), request.expires_at, times.now())
+        spire = Migration(
+            image=self._images(host).spire_agent,
+            config=nodes.agent_config(contact, node.attestor, None),
+            bundle=contact.bundle,
+            sealed_token=sealing.seal((node.token or "").encode(), request.recipient, ["join-token", host.agent_id]),
+        )
+        return node.but(handover=await self.enrolment(host, request, spire))
+
+    async def _with_token(self, node: Node, until: datetime, now: datetime) -> Node:
+        token = await self._attestation.join_token(until - now + timedelta(seconds=1))
+        return node.but(token=token, expires_at=until)
+
+    def _agent_settings(self, host: AgentHost, images: ImageSet, trust: Trust, *, attests: bool) -> Settings:
+        return Settings(
+            gateway_url=self._installation.url,
+            agent_id=host.agent_id,
+            trust=trust,
+            runner_image=images.runner,
+            attests=attests,
+        )
+
+    def _images(self, host: AgentHost) -> ImageSet:
+        return images_for(self._hub, host, self._settings.images)
+
+    def _earlier(self, host: AgentHost) -> list[AgentHost]:
+        def rank(other: AgentHost) -> tuple[str, tuple[str, str]]:
+            return str(other.metadata.creation_timestamp), other.key
+
+        return [other for other in self._hub.cache.hosts_by_class[host.class_key] if rank(other) < rank(host)]
+
+
+def _node(attestor: Attestor) -> Node:
+    return Node(name=secrets.token_hex(8), attestor=attestor)
+
+
+def _network(host_class: AgentHostClass, subnet: str) -> Network:
+    status, name = host_class.status, host_class.metadata.name
+    if status.observed_generation != host_class.metadata.generation:
+        raise Blocked("ClassNotReady", f"AgentHostClass {name} has not been checked against its cloud yet.")
+    if network := next((network for network in status.networks if network.subnet == subnet), None):
+        return network
+    if unreadable := next((entry for entry in status.unreadable if entry.subnet == subnet), None):
+        raise Blocked("SubnetUnreadable", unreadable.message)
+    ready = status.condition(conditions.READY)
+    raise Blocked("ClassNotReady", f"AgentHostClass {name} is not ready: {ready.message if ready else ''}")

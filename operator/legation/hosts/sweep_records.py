@@ -1,0 +1,66 @@
+"""The record of where each class has built hosts, which outlasts the class until that place has been swept."""
+
+from typing import NamedTuple
+
+from legation.api import keys, names
+from legation.api.base import Json, Key, Model
+from legation.api.hostclass import Account
+from legation.hub import record_format
+from legation.hub.context import Hub
+from legation.kube.resources import CONFIG_MAPS
+from legation.kube.informer import Informer
+
+_COMPONENT, _DATA_KEY = "sweep-record", "place.v1.json"
+
+
+class SweepRecord(Model):
+    class_name: str
+    account: Account
+
+    @property
+    def name(self) -> str:
+        return f"legation-sweep-{names.digest(self.class_name, scope_of(self.account), length=24)}"
+
+
+def scope_of(account: Account) -> str:
+    """The same for two accounts whose sweeps find the same resources."""
+    in_google = (account.gcp.zone, account.gcp.subnetwork) if account.gcp else ()
+    return names.digest(account.cloud, *(part or "" for part in account.place), *in_google, length=24)
+
+
+class _Entry(NamedTuple):
+    uid: str
+    place: SweepRecord
+
+
+def _parse(body: Json) -> _Entry:
+    return _Entry(body["metadata"]["uid"], record_format.loads(SweepRecord, body["data"][_DATA_KEY]))
+
+
+class SweepRecords:
+    """A finalizer on the class would hold up its deletion while the operator is away, and would miss an edit."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._namespace = hub.namespace
+        selector = f"{keys.OURS},{keys.COMPONENT}={_COMPONENT}"
+        self._store = Informer(hub.client, CONFIG_MAPS, _parse, hub.namespace, labelSelector=selector)
+        hub.stores.append(self._store)
+
+    def all(self) -> list[SweepRecord]:
+        return [stored.place for stored in self._store]
+
+    def get(self, key: Key) -> SweepRecord | None:
+        return stored.place if (stored := self._store.get(key)) else None
+
+    def key_of(self, place: SweepRecord) -> Key:
+        return self._namespace, place.name
+
+    async def note(self, place: SweepRecord) -> None:
+        if (known := self.get(self.key_of(place))) is None or known.wire() != place.wire():
+            metadata = {"namespace": self._namespace, "name": place.name, "labels": keys.labels(_COMPONENT)}
+            body = {"metadata": metadata, "data": {_DATA_KEY: record_format.dumps(place).decode()}}
+            self._store.update(await self._store.client.apply(CONFIG_MAPS, body))
+
+    async def delete(self, place: SweepRecord) -> None:
+        if stored := self._store.get(key := self.key_of(place)):
+            await self._store.delete(key, stored.uid)

@@ -1,0 +1,42 @@
+"""What the hosts and the gateway need to know of this installation. The trust feature provides it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from legation.api.base import Json
+from legation.hub.host_records import HostRecord
+from legation.protocol.settings import Trust, Update
+
+
+class Installation(Protocol):
+    @property
+    def id(self) -> str:
+        """The tag on everything of ours in a cloud. Raises Blocked until there is one."""
+
+    @property
+    def url(self) -> str:
+        """The gateway's pinned address, or before the first enrolment its configured one. Raises Blocked if none."""
+
+    @property
+    def ca_bundle(self) -> str:
+        """The gateway's CAs, as they are at this instant."""
+
+    @property
+    def steady(self) -> asyncio.Lock:
+        """While the leader holds this, no rotation takes a step. So whoever is recorded under it is waited for."""
+
+    def listen(self, changed: Callable[[], None]) -> None:
+        """Call `changed` when hosts are to trust something else."""
+
+    async def update_for(self, record: HostRecord, known: Sequence[str]) -> Update | None:
+        """What this host's agent is to have, unless its digest is one of `known`."""
+
+    async def pin_url(self) -> None:
+        """An agent is about to enrol for `url`."""
+
+    async def trust(self) -> Trust:
+        """What a host that starts now is given."""
+
+    async def docker_config(self, registries: Sequence[str]) -> Json:
+        """The hosts' logins for these registries, as Docker's config.json."""

@@ -1,0 +1,135 @@
+"""What the hub must not forget about a run."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from legation.api import names
+from legation.api.base import Changeable, Key, Model
+from legation.api.run import Phase, Recap
+from legation.api.target import ManagedRef
+from legation.hub.record_format import Format
+from legation.hub.secret_store import SecretStore
+from legation.hub.context import Hub
+from legation.protocol.signing import PrivateKeys
+
+
+class Slot(Model):
+    """When a run may start."""
+
+    opens: datetime
+    closes: datetime
+    window: str | None = None
+    """A digest of the ChangeWindow's spec that this was worked out from."""
+
+
+class Cluster(Model):
+    """A managed one, or the Secret with a login for this server."""
+
+    managed: ManagedRef | None = None
+    secret: str | None = None
+    server: str | None = None
+
+
+class Tree(Model):
+    playbook: str
+    parts: int = 0
+    """How many Secrets hold it. A playbook in the spec needs none."""
+    commit: str | None = None
+
+
+class Worker(Changeable):
+    keys: Annotated[PrivateKeys, Field(repr=False)]
+    ca_bundle: str = ""
+    notice: str = ""
+    """Why it stands in for an agent."""
+    started: bool = False
+
+
+class Lease(Changeable):
+    claim: str
+    started_at: datetime
+    heard_at: datetime
+    enrolment: str | None = None
+    account: bool = False
+    """The run's ServiceAccount may still be on its cluster."""
+    told_to_stop: bool = False
+    """Its executor has been answered that the run is cancelled."""
+
+
+class Output(Changeable):
+    chunks: int = 0
+    size: int = 0
+    page: int = 0
+    page_size: int = 0
+    page_uid: str | None = None
+    cut: bool = False
+    refusal: str | None = None
+    """Why the next chunk could not be stored."""
+    unsent: int = 0
+    """How many bytes the executor had left when it finished, if it said."""
+
+
+class Ending(Model):
+    phase: Phase
+    reason: str
+    message: str
+    at: datetime
+    recap: tuple[Recap, ...] = ()
+
+
+class RunRecord(Changeable):
+    id: str
+    run: Key
+    slot: Slot | None = None
+    """None for a run that ended without being booked."""
+    host: str | None = None
+    """The AgentHost that is to carry it out, unless the worker does."""
+    cluster: Cluster | None = None
+    tree: Tree | None = None
+    worker: Worker | None = None
+    lease: Lease | None = None
+    output: Output = Output()
+    ending: Ending | None = None
+    tidied: bool = False
+
+    @property
+    def host_key(self) -> Key | None:
+        return (self.run[0], self.host) if self.host and self.worker is None else None
+
+    @property
+    def agent_id(self) -> str | None:
+        return names.agent_id(*self.host_key) if self.host_key else None
+
+    def ended(self, phase: Phase, reason: str, message: str, now: datetime, recap: tuple[Recap, ...] = ()) -> "RunRecord":
+        """The first ending stands."""
+        ending = Ending(phase=phase, reason=reason, message=message, at=now, recap=recap)
+        return self if self.ending else self.but(ending=ending)
+
+    def never_started(self, reason: str, message: str, now: datetime) -> "RunRecord":
+        """Failed, unless it has just been claimed after all."""
+        return self if self.lease else self.ended("Failed", reason, message, now)
+
+
+def object_name(run_id: str) -> str:
+    """Of a run's record, and of its worker's Job and Secret."""
+    return f"legation-run-{run_id}"
+
+
+FORMAT = Format(RunRecord, "booking.v1.json", "id run slot host cluster tree worker lease output ending tidied")
+
+
+class RunRecords(SecretStore[RunRecord]):
+    def __init__(self, hub: Hub) -> None:
+        super().__init__(hub, "run", FORMAT)
+        self.by_run = self.informer.index(lambda stored: stored.value.run)
+        self._open = self.informer.index(lambda stored: None if stored.value.ending else stored.value.agent_id or "")
+
+    def open_for(self, agent_id: str | None) -> list[RunRecord]:
+        """Those that have not ended. None stands for the worker."""
+        return [stored.value for stored in self._open[agent_id or ""]]
+
+    def bundles(self) -> Iterator[tuple[Key, str]]:
+        return ((booking.run, booking.worker.ca_bundle) for booking in self.open_for(None) if booking.worker)

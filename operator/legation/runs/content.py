@@ -1,0 +1,111 @@
+"""A run's playbook and the files around it, pinned when it is booked."""
+
+import asyncio
+import base64
+import io
+import tarfile
+from collections.abc import Mapping
+from time import monotonic
+
+from legation.api import keys
+from legation.api.run import AgentRun, Git, PlaybookRef
+from legation.errors import Blocked, NotAssignedError
+from legation.hub.secret_store import Stored
+from legation.hub.context import Hub
+from legation.kube import resources, secrets
+from legation.runs import git
+from legation.hub.run_records import RunRecord, Tree, object_name
+from legation.runs.placement import Missing, missing
+
+INLINE = Tree(playbook="playbook.yml")
+_PART = 768 * 1024
+
+
+class PlaybookContent:
+    def __init__(self, hub: Hub) -> None:
+        self._client = hub.client
+        self._namespace = hub.namespace
+        self._in_line: set[str] = set()
+        self._resting: dict[tuple[str, str], tuple[float, str]] = {}
+        self._fetching = asyncio.Lock()  # each may take half of the pod's /tmp
+
+    async def pin(self, run: AgentRun, stored: Stored[RunRecord]) -> Tree:
+        """A private repository's files are secrets too, so they lie beside the record, which owns them."""
+        plays, commit = run.spec.plays, None
+        if plays.config_map_ref:
+            playbook, content = await self._from_config_map(run.key[0], plays.config_map_ref)
+        elif source := plays.git:
+            login: Mapping[str, bytes] = {}
+            if source.secret_ref:
+                if (secret := await self._client.get(resources.SECRETS, (run.key[0], source.secret_ref.name))) is None:
+                    raise missing("Secret", source.secret_ref.name)
+                login = secrets.decode(secret)
+            fetched = await self._fetch(run.key[0], source, login)
+            playbook, content, commit = source.path.removeprefix("./"), fetched.content, fetched.commit
+        else:
+            return INLINE
+        owner = {"apiVersion": "v1", "kind": "Secret", "name": object_name(run.id), "uid": stored.uid}
+        starts = range(0, len(content), _PART)
+        for number, start in enumerate(starts):
+            metadata = {"namespace": self._namespace, "name": f"{owner['name']}-{number}", "ownerReferences": [owner]}
+            data = secrets.encode({"part": content[start : start + _PART]})
+            await self._client.apply(
+                resources.SECRETS, {"metadata": metadata | {"labels": _labels(run.id)}, "data": data}
+            )
+        return Tree(playbook=playbook, parts=len(starts), commit=commit)
+
+    async def _fetch(self, namespace: str, source: Git, login: Mapping[str, bytes]) -> git.Tree:
+        """Namespaces take turns, and one whose repository does not answer rests for four times as long as it took."""
+        if namespace in self._in_line:
+            raise Missing("Queued", "It waits for its turn to be fetched")
+        if (resting := self._resting.get((namespace, source.url))) and monotonic() < resting[0]:
+            raise Blocked("GitUnreachable", resting[1])
+        self._resting.pop((namespace, source.url), None)
+        self._in_line.add(namespace)
+        try:
+            async with self._fetching:
+                began = monotonic()
+                return await git.fetch(source, login)
+        except Blocked as error:
+            if error.reason == "GitUnreachable":
+                self._resting[namespace, source.url] = monotonic() + 4 * (monotonic() - began), str(error)
+            raise
+        finally:
+            self._in_line.remove(namespace)
+
+    async def part(self, run: AgentRun, number: int) -> bytes:
+        if (inline := run.spec.plays.playbook) is not None:
+            return _archive({INLINE.playbook: inline.encode()})
+        if (
+            secret := await self._client.get(resources.SECRETS, (self._namespace, f"{object_name(run.id)}-{number}"))
+        ) is None:
+            raise NotAssignedError("the run has no such part")
+        return secrets.decode(secret)["part"]
+
+    async def remove(self, run_id: str) -> None:
+        selector = ",".join(f"{key}={value}" for key, value in _labels(run_id).items())
+        for part in await self._client.list(resources.SECRETS, self._namespace, labelSelector=selector):
+            await self._client.delete(resources.SECRETS, resources.key_of(part), part["metadata"]["uid"])
+
+    async def _from_config_map(self, namespace: str, ref: PlaybookRef) -> tuple[str, bytes]:
+        if (body := await self._client.get(resources.CONFIG_MAPS, (namespace, ref.name))) is None:
+            raise missing("ConfigMap", ref.name)
+        files = {name: text.encode() for name, text in body.get("data", {}).items()}
+        files |= {name: base64.b64decode(text) for name, text in body.get("binaryData", {}).items()}
+        if (key := ref.key or (next(iter(files)) if len(files) == 1 else INLINE.playbook)) not in files:
+            raise Blocked("PlaybookNotFound", f"ConfigMap {ref.name} has no key {key}; set configMapRef.key")
+        return key, _archive(files)
+
+
+def _labels(run_id: str) -> dict[str, str]:
+    return keys.labels("run-content") | {keys.RUN: run_id}
+
+
+def _archive(files: Mapping[str, bytes]) -> bytes:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
