@@ -5,8 +5,9 @@ READY := .venv/.installed
 PYTEST := $(BIN)/python -m compileall -q operator && $(BIN)/pytest
 WORKERS ?= 4
 SEED ?= 1
+COVERED ?= tests/unit tests/integration
 
-.PHONY: install demo check lint format generate lock test test-unit test-integration test-spire test-chaos test-container test-cluster chaos bench images push
+.PHONY: install demo check lint format generate lock test test-unit test-integration test-spire test-chaos test-container test-cluster chaos bench coverage audit images push
 
 install: $(READY)
 
@@ -54,10 +55,23 @@ test-integration test-spire test-chaos test-container: test-%: $(READY)
 	$(PYTEST) -n $(WORKERS) --dist loadgroup tests/$*
 
 chaos: $(READY)
-	export LEGATION_CHAOS=$(SEED) && $(PYTEST) --capture=no tests/chaos
+	export LEGATION_CHAOS=$(SEED) && $(PYTEST) --capture=no --timeout=3600 tests/chaos
 
 bench: $(READY)
 	$(BIN)/python -m hack.bench
+
+# The operator and the agents run as processes of their own, and are measured too.
+coverage: $(READY)
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest -n $(WORKERS) --dist loadgroup $(COVERED)
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
+
+# It asks the package index about known vulnerabilities, so it is no part of `check`.
+audit:
+	$(PYTHON) -m venv .venv-audit
+	.venv-audit/bin/pip install --quiet pip-audit
+	.venv-audit/bin/pip-audit --disable-pip --no-deps --requirement requirements.lock
 
 images: $(READY)
 	@$(BIN)/python -m hack.images build --registry "$(REGISTRY)"

@@ -216,7 +216,8 @@ spec:
                 type: object
                 description: Build hosts in Google Cloud.
               local:
-                description: Run hosts as processes. Only the sandbox offers this.
+                description: Run hosts as processes beside the operator. Only an operator with a plug-in for that accepts
+                  it.
                 properties: {}
                 type: object
               allowedNamespaces:

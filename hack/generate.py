@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from hack import crds, values
+from hack import conditions, crds, values
 from legation.api.base import Json, Object
 from legation.api.kinds import KINDS
 from legation.sandbox import programs
@@ -87,6 +87,7 @@ def generated() -> Iterator[tuple[str, str | bytes]]:
     intro = "Every kind is in `solar.opendefense.cloud/v1alpha1` and in the category `legation`. "
     intro += "[Conditions](conditions.md) lists the reasons.\n"
     yield "docs/api.md", "\n".join([f"<!-- {_NOTICE} -->\n# API reference\n", intro, *map(_reference, KINDS)])
+    yield "docs/conditions.md", f"<!-- {_NOTICE} -->\n{conditions.page()}"
     yield "docs/values.md", "\n".join([f"<!-- {_NOTICE} -->\n# Helm values\n", *map(values.table, charts)])
 
 

@@ -15,7 +15,28 @@ defaults:
     shell: bash
 
 jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    permissions:
+      contents: read
+    container:
+      image: golang:1-bookworm # .ci/run expects Debian, root, Python and Go
+      options: --privileged # for the lanes that run containers and nodes
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade test takes the last release from the history
+          persist-credentials: false
+
+      - name: Run the checks and every test lane
+        run: |
+          git config --global --add safe.directory "$PWD"
+          apt-get update -qq && apt-get install -y -qq python3-venv
+          .ci/run
+
   release:
+    needs: test
     runs-on: ubuntu-24.04
     timeout-minutes: 120 # the arm64 images are built under emulation
     permissions:

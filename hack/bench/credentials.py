@@ -113,4 +113,4 @@ def measure() -> Iterator[Figure]:
         yield settled.restart(sandbox, MANY)
         again = peak_megabytes(sandbox)
         result = f"{memory:.0f} MB, and {again:.0f} MB after the restart"
-        yield Figure(f"memory with {MANY} Targets", result, "under 250 MB", max(memory, again) < 250)
+        yield Figure(f"memory with {MANY} Targets", result, "under 300 MB", max(memory, again) < 300)

@@ -94,8 +94,8 @@ def measure() -> Iterator[Figure]:
         sandbox.start_operator()
         time.sleep(_IDLE_SECONDS)
         writes = metric(sandbox, "legation_spire_writes_total")
-        passes = metric(sandbox, "legation_reconciles_total", queue="spire-targets", result="success")
+        reconciles = metric(sandbox, "legation_reconciles_total", queue="spire-targets", result="success")
     result = f"{ours / bare:.2f} times the bare script ({ours:.1f} s, {bare:.1f} s)"
     yield Figure(f"{_TARGETS * _EACH} SPIRE entries", result, "2 times", ours <= 2 * bare)
-    result = f"{writes:.0f} in a restart and {_IDLE_SECONDS} s, over {passes:.0f} passes"
-    yield Figure("writes to SPIRE once settled", result, "none", writes == 0 and passes >= 2 * _TARGETS)
+    result = f"{writes:.0f} in a restart and {_IDLE_SECONDS} s, over {reconciles:.0f} reconciles"
+    yield Figure("writes to SPIRE once settled", result, "none", writes == 0 and reconciles >= 2 * _TARGETS)

@@ -19,8 +19,8 @@ from legation.api import times
 from legation.api.host import AgentHost
 from legation.api.hostclass import AgentHostClass
 from legation.api.window import ChangeWindow
-from legation.hub.resources import resource_of
 from legation.hosts.clouds.provider import OWNER
+from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.kube.client import Client
 from legation.kube.informer import Informer

@@ -36,8 +36,8 @@ from legation.api.target import Target
 from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.kube.client import Client
-from legation.kube.secrets import decode
 from legation.kube.informer import Informer
+from legation.kube.secrets import decode
 from legation.oci.chart import MANIFEST_TYPE, Chart, digest_of, pack
 from legation.sandbox.hub import Sandbox
 

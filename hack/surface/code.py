@@ -1,12 +1,9 @@
 """The parts of the surface that are read by importing `legation`, from whichever tree is first on the path."""
 
 import ast
-import asyncio
-import contextlib
 import importlib
 import inspect
 import pkgutil
-import re
 import types
 import typing
 from enum import Enum
@@ -15,13 +12,14 @@ from typing import Any
 from unittest import mock
 
 import typer
-from aiohttp import web
 from pydantic import BaseModel
 
 from hack.surface import Facts, Items, item
-from legation import api
+from legation import api, app, settings
+from legation.api import times
 from legation.cli import main
-from legation.gateway.server import Gateway
+from legation.gateway.server import ID_PATTERN
+from legation.hub.context import Hub
 
 
 def items() -> Items:
@@ -66,17 +64,12 @@ def _portable(value: object) -> object:
 
 
 def _routes() -> Items:
-    """The gateway is stopped as soon as it has declared them."""
-    with (
-        mock.patch.object(web, "Application") as application,
-        mock.patch.object(web, "AppRunner", side_effect=InterruptedError),
-        contextlib.suppress(InterruptedError),
-    ):
-        asyncio.run(object.__new__(Gateway).run())
-    for route in (route for call in application().add_routes.call_args_list for route in call.args[0]):
-        stem, actions = re.fullmatch(r"(.*?)(?:\{action:(.*)\})?", route.path).groups("")  # type: ignore[union-attr]
-        for action in actions.split("|"):
-            yield item("route", f"{route.method} {re.sub(r'[{][a-z]+:', '{', stem)}{action}"), {}
+    """The features are set up, and never started."""
+    process = {"name": "a", "namespace": "a", "pod_name": "a", "webhook_host": [], "listen": "", "health_port": 0}
+    configured = settings.read(process | {"service_account_dir": Path()})
+    features, _ = app.set_up_features(Hub(mock.Mock(), "a", "a", times.now), configured)
+    for route in (route for feature in features for route in feature.routes):
+        yield item("route", f"POST {route.path.replace('{id}', f'{{{ID_PATTERN}}}')}"), {}
 
 
 def _module(module: types.ModuleType) -> Items:

@@ -75,7 +75,7 @@ def _annotations(tree: Path) -> Items:
 
 
 def _reasons(tree: Path) -> Items:
-    """tests/unit/test_reasons.py holds that page to the source, in both directions."""
+    """That page is generated from the enum, and leaves out the reasons that no condition shows."""
     rows = (line.split("|") for line in (tree / "docs/conditions.md").read_text().splitlines() if line.startswith("|"))
     return ((item("reason", reason), {}) for row in rows for reason in re.findall(r"`(\w+)`", row[-3]))
 

@@ -7,14 +7,27 @@ import socket
 from typing import Any
 from urllib.parse import urlsplit
 
-from legation.errors import Blocked
+from legation.errors import Stalled
+from legation.reasons import Reason
 
 _METADATA_NAMES = frozenset({"metadata", "metadata.google.internal", "metadata.goog", "instance-data"})
-# Metadata and host services outside the link-local ranges: AWS (IPv6), Google (IPv6), Azure, Alibaba, Oracle.
-METADATA_RANGES = tuple(
+_FORBIDDEN = tuple(
     ipaddress.ip_network(network)
-    for network in ("fd00:ec2::/32", "fd20:ce::254", "168.63.129.16", "100.100.100.200", "192.0.0.192")
+    for network in (
+        *("0.0.0.0/8", "::", "169.254.0.0/16", "fe80::/10"),
+        # Metadata and host services outside the link-local ranges: AWS (IPv6), Google (IPv6), Azure, Alibaba, Oracle.
+        *("fd00:ec2::/32", "fd20:ce::254", "168.63.129.16", "100.100.100.200", "192.0.0.192"),
+    )
 )
+LOOPBACK_RANGES = (ipaddress.ip_network("127.0.0.0/8"), ipaddress.ip_network("::1"))
+# A NAT64 gateway would carry these to the IPv4 address within, and its loopback is not ours.
+_THROUGH_NAT64 = tuple(
+    ipaddress.ip_network(f"64:ff9b::{network.network_address}/{96 + network.prefixlen}")
+    for network in (*_FORBIDDEN, *LOOPBACK_RANGES)
+    if network.version == 4
+)
+FORBIDDEN_RANGES = (*_FORBIDDEN, *_THROUGH_NAT64)
+"""No address that a tenant chose may lie in these. A run may not reach `LOOPBACK_RANGES` either."""
 _PORTS = {"http": 80, "https": 443}
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -31,18 +44,18 @@ def _address(host: str) -> Address | None:
 
 
 def is_off_limits(host: str) -> bool:
-    """Whether `host`, a name or an address, is link-local or a cloud's metadata service."""
+    """Whether `host`, a name or an address, is link-local, unspecified or a cloud's metadata service."""
     address = _address(host)
     if address is None:
         return host.lower().rstrip(".") in _METADATA_NAMES
-    return address.is_link_local or any(address in network for network in METADATA_RANGES)
+    return any(address in network for network in FORBIDDEN_RANGES)
 
 
 def checked_socket(address: tuple[Any, ...]) -> socket.socket:
     """aiohttp's `socket_factory`. It sees each address after name resolution, which a check of the name does not."""
     family, kind, protocol, _, (host, *_) = address
     if is_off_limits(host):
-        raise Blocked("ForbiddenAddress", "The address leads to a link-local or metadata address; name another.")
+        raise Stalled(Reason.FORBIDDEN_ADDRESS, "The address leads to a link-local or metadata address; name another.")
     return socket.socket(family, kind, protocol)
 
 

@@ -152,7 +152,7 @@ def test_keys_are_replaced_only_on_request_and_the_old_work_until_the_new_are_us
     assert [old.poll(), new.poll(), old.poll()] == [200, 200, 401]
 
 
-def test_stop_and_deletion_clear_a_self_hosted_key_and_a_namesake_inherits_nothing(hub, world, host):
+def test_stop_and_deletion_clear_a_self_hosted_key_and_a_recreated_host_inherits_nothing(hub, world, host):
     agent = host.enrol().online()
     unused = host.enrol()
     assert agent.poll() == 200

@@ -167,11 +167,9 @@ def test_what_happens_while_the_watches_are_broken_is_acted_on(spare_hub):
 
 
 _HASTY = """
-from legation import app
 from legation.cli.main import main
-from legation.kube import lease
-from legation.kube import informer
-app._SILENT_WATCH_SECONDS, informer._WATCH_SECONDS, lease._DEADLINE = 7, 1, 5
+from legation.kube import informer, lease, manager
+manager._SILENT_WATCH_SECONDS, informer.WATCH_SECONDS, lease._DEADLINE = 7, 1, 5
 main()
 """
 

@@ -16,8 +16,8 @@ from legation.api import times
 from legation.api.hostclass import Account
 from legation.api.signer import Signer
 from legation.errors import Blocked
-from legation.hub.attestation import Contact
 from legation.hosts import nodes, userdata
+from legation.hub.attestation import ServerInfo
 from legation.protocol.policy import Policy, UpgradesPolicy
 from legation.protocol.settings import Settings, Trust
 from tests.rig.guard import needs
@@ -48,7 +48,7 @@ def document(cloud, image="example.com/legation", certificates=CA, upgrades=None
         trust=Trust(ca_bundle=CA, trusted_certs=certificates),
         runner_image=image,
     )
-    contact = Contact("example.org", ("spire.example.com", 443), CA * 3)
+    contact = ServerInfo("example.org", ("spire.example.com", 443), CA * 3)
     spire = userdata.Spire(image, nodes.agent_config(contact, "join_token", None), contact.bundle, "token")
     ranges = [f"10.{number}.0.0/16" for number in range(64)]
     policy = Policy.standard(ranges, upgrades=upgrades)

@@ -7,6 +7,7 @@ import threading
 from datetime import timedelta
 
 from legation.agent import host as host_agent
+from legation.agent.execution import ProcessEngine
 from legation.api import times
 from legation.protocol import codes
 from tests.rig.api import eventually
@@ -38,7 +39,7 @@ class Agents:
 
     def start(self, *names):
         for name in names:
-            agent = host_agent.run(self._folder / name, sandbox=True)
+            agent = host_agent.run(self._folder / name, engine=ProcessEngine(), allow_loopback=True)
             self._running[name] = asyncio.run_coroutine_threadsafe(agent, self._loop)
 
     def stop(self, *names):

@@ -8,14 +8,18 @@ import threading
 from unittest.mock import Mock
 
 from legation.api import times
+from legation.changes.dispatcher import ChangeDispatcher
+from legation.gateway import feature
+from legation.gateway.callers import Callers
+from legation.gateway.server import Gateway
+from legation.hub.feature import Route
 from legation.hub.heartbeats import Heartbeats
 from legation.hub.host_records import Agent, HostRecord
-from legation.spire.admin_routes import AdminRoutes
-from legation.gateway.routes import AgentRoutes
-from legation.gateway.server import Gateway
 from legation.kube.resources import key_of
-from legation.protocol import signing
+from legation.protocol import signing, work
+from legation.runs.gateway import RunRoutes
 from legation.sandbox.processes import free_port
+from legation.spire.admin_routes import AdminRoutes
 from tests.rig.api import eventually
 
 URL = "https://gateway.example.com"
@@ -60,18 +64,23 @@ class SmallHub:
         self.stalled = set()
         """The agents for which the API server does not answer."""
         reviews = Mock(create=lambda *_: self.call_api("review", {"status": {}}))
-        fleet = Mock(namespace="legation-system", client=reviews)
-        records = Mock(get=self._records.get, is_cut_off=lambda _: False, change=lambda *_: asyncio.sleep(0))
+        records = Mock(get=self._records.get, is_cut_off=lambda _: False, update=lambda *_: asyncio.sleep(0))
         records.refresh = lambda agent_id: asyncio.sleep(0, self._records[agent_id])
-        heartbeats = Heartbeats(fleet)
-        heartbeats.store = _Leases(heartbeats.store.parse, self)
-        installation = Mock(url=URL, update_for=lambda *_: asyncio.sleep(0))
+        heartbeats = Heartbeats(Mock(watch_own=lambda resource, parse, component: _Leases(parse, self)))
+        hub = Mock(namespace="legation-system", release="solar", client=reviews, now=lambda: times.now())
+        hub.configure_mock(host_records=records, heartbeats=heartbeats, run_records=Mock(held_by=lambda _: 0))
+        installation, attestation = Mock(url=URL, update_for=lambda *_: asyncio.sleep(0)), Mock(required=False)
         installation.docker_config = lambda _: self.call_api("logins", {})
-        dispatch = Mock(offers=lambda *_: (), held_by=lambda _: 0, executor_of=self.executors.get)
-        dispatch.answer = lambda run, action, executor, body: self.call_api(executor.id, {})
-        errands = Mock(offers=lambda *_: ())
-        routes = AgentRoutes(fleet, records, heartbeats, installation, Mock(required=False), dispatch, errands)
-        self._gateway = Gateway(routes, AdminRoutes(fleet, "solar", None), None, ("127.0.0.1", self.port))
+        runs, changes = Mock(offers=lambda *_: (), executor_of=self.executors.get), Mock(offers=lambda *_: ())
+        runs.answer = lambda run, action, executor, body: self.call_api(executor.id, {})
+        callers = Callers(hub, installation, attestation)
+        routes = [
+            *feature.setup(hub, installation, attestation, callers, runs, changes).routes,
+            *RunRoutes(callers, runs).routes(),
+            Route("/v1/hosts/{id}/change", ChangeDispatcher(hub, None, None, None, callers).answer, work.MAX_BODY),
+            *AdminRoutes(hub, None).routes(),
+        ]
+        self._gateway = Gateway(routes, ("127.0.0.1", self.port))
 
     async def call_api(self, caller, answer=None):
         self.calls.append(caller)
@@ -104,7 +113,7 @@ class SmallHub:
                 return self.send("/", b"", "")
 
         loop = asyncio.new_event_loop()
-        task, thread = loop.create_task(self._gateway.run()), threading.Thread(target=serve)
+        task, thread = loop.create_task(self._gateway.run(None)), threading.Thread(target=serve)
         thread.start()
         try:
             eventually(answers)

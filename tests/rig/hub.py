@@ -164,7 +164,7 @@ class Hub(Sandbox):
         return metrics(self.ports["http"])
 
     def wait_until_idle(self):
-        """Until the leader has nothing queued and has finished no pass for a second."""
+        """Until the leader has nothing queued and has finished no reconcile for a second."""
         since = {}
 
         def idle():

@@ -183,7 +183,7 @@ def test_the_cluster_list_holds_only_what_is_safe_and_a_new_token_restarts_nothi
     hub.spire.settle(1)
     file, before = f"{world.namespace}.edge.kubeconfig", restarts()
     assert login()["token"] == "token"
-    for number, user in enumerate(({"token": "new", "as": "admin"}, {"exec": {"command": "sh"}})):
+    for number, user in enumerate(({"token": "new"}, {"exec": {"command": "sh"}})):
         world.api.patch("Secret", "review", {"stringData": {"kubeconfig": kubeconfig(hub, **user)}})
         world.api.annotate("Target", "edge", "look-now", str(number))
         eventually(lambda: login()["token"] == "new")

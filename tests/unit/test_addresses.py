@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from legation import net
+from legation.agent.execution.addresses import DENIED
 from legation.errors import Blocked
 from legation.oci import chart, client
 from legation.oci.access import Access, Login, login_from_secret
@@ -25,6 +26,9 @@ from legation.oci.access import Access, Login, login_from_secret
         "fd00:ec2::254",
         "Metadata.Google.Internal.",
         "168.63.129.16",
+        "64:ff9b::169.254.169.254",
+        "64:ff9b::127.0.0.1",
+        "0.0.0.0",
     ],
 )
 def test_off_limits(host):
@@ -36,6 +40,11 @@ def test_off_limits(host):
 )
 def test_allowed(host):
     assert not net.is_off_limits(host)
+
+
+def test_a_run_is_denied_the_same_addresses_and_loopback():
+    assert set(map(str, set(DENIED) - set(net.FORBIDDEN_RANGES))) == {"127.0.0.0/8", "::1/128"}
+    assert set(net.FORBIDDEN_RANGES) < set(DENIED)
 
 
 def test_a_name_that_resolves_to_link_local_gets_no_socket():

@@ -7,6 +7,7 @@ from legation.api.kubeconfig import Claims
 from legation.credentials import children, plan, status
 from legation.credentials.plan import Keep, Mint
 from legation.credentials.token_cache import TokenCacheDelay
+from legation.hub.reports import ReportSummary
 from legation.kube.lease import Handover
 
 
@@ -31,7 +32,7 @@ def blank(serial):
 
 
 def report(token=None, *releases, **more):
-    return children.ReportSummary.parse(body(), credential_id=token, releases=releases, **more)
+    return ReportSummary.parse(body(), credential_id=token, releases=releases, **more)
 
 
 @pytest.mark.parametrize(
@@ -52,12 +53,12 @@ def report(token=None, *releases, **more):
     ],
 )
 def test_minting(secrets, last, asked, minute, expected):
-    held = plan.current(secrets, last_serial=last, works=lambda _: True)
+    held = plan.usable(secrets, last_serial=last, works=lambda _: True)
     assert plan.plan_minting(secrets, held, last_serial=last, request=asked, now=at(minute)) == expected
 
 
 def test_an_older_token_never_stands_in_for_a_dead_one():
-    assert plan.current([secret(1), secret(2)], last_serial=0, works=lambda held: held.serial == 1) is None
+    assert plan.usable([secret(1), secret(2)], last_serial=0, works=lambda held: held.serial == 1) is None
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,7 @@ def test_an_older_token_never_stands_in_for_a_dead_one():
     ],
 )
 def test_proof(seen, token_revisions, proven):
-    assert (plan.awaited(secret(2), seen, token_revisions) is None) == proven
+    assert (plan.missing_proof(secret(2), seen, token_revisions) is None) == proven
 
 
 @pytest.mark.parametrize(("proven", "minute", "gone"), [(False, 59, []), (False, 60, [1]), (True, 50, [1, 2])])

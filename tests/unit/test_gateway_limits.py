@@ -11,8 +11,8 @@ import jwt
 import pytest
 
 from legation.api import times
-from legation.hub.host_records import Code
 from legation.gateway import ratelimit
+from legation.hub.host_records import Code
 from legation.protocol import codes
 from tests.rig.api import eventually
 from tests.rig.gateway import SmallHub

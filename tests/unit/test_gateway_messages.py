@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from legation.api import kubeconfig
-from legation.protocol import changes, messages, signing, work
-from legation.protocol import spire_admin
+from legation.protocol import changes, messages, signing, spire_admin, work
 from tests.rig.gateway import URL, SmallHub
 
 KEYS = signing.PrivateKeys(signing="01" * 32, sealing="02" * 32)

@@ -7,11 +7,9 @@ import pytest
 
 from legation import pki
 from legation.api import keys, times
-from legation.api.target import Target
-from legation.credentials.children import ReportSummary
-from legation.trust.clusters import Lag
 from legation.credentials.settings import HubAccess
-from legation.kube.informer import Informer
+from legation.hub.context import Hub
+from legation.trust.clusters import Clusters
 
 OLD, NEW = (pki.new_authority(name, now=times.now(), lifetime=timedelta(days=1)) for name in ("old", "new"))
 BOTH = OLD.certificate + NEW.certificate
@@ -51,19 +49,21 @@ def test_a_missing_empty_or_cut_file_keeps_the_last_good_ca_and_is_logged_once(s
 
 
 def test_who_is_behind(settings, file):
-    targets, reports = Informer(None, None, Target.model_validate), Informer(None, None, ReportSummary.read)
-    lag, calls, versions = Lag(targets, reports, settings), [], count(1)
-    lag.listen(lambda: calls.append(None))
+    hub, calls, versions = Hub(None, "solar", "system", times.now), [], count(1)
+    targets, reports, clusters = hub.cache.targets, hub.cache.reports, Clusters(hub)
+    hub.results.hub_digest.set(settings.digest)
+    for watch in clusters.watches(("", "default"), 0):
+        watch.source.listen(lambda *change, watch=watch: calls.extend(watch.to_keys(*change)))
 
     def put(store, name, annotations=(), **spec):
-        """Whether the listener was called."""
+        """Whether a reconcile was asked for."""
         calls.clear()
         metadata = {"namespace": "n", "name": name, "uid": name, "resourceVersion": str(next(versions))}
         store.update({"metadata": metadata | {"annotations": dict(annotations)}, "spec": spec})
         return bool(calls)
 
     def standing():
-        return {name: current for (_, name), current in lag.standing()}
+        return {name: current for (_, name), current in clusters.up_to_date()}
 
     heard = {"lastReportTime": "2020-01-01T00:00:00Z"}
     assert not any(put(store, name) for name in ("silent", "old", "new") for store in (targets, reports))
@@ -76,5 +76,7 @@ def test_who_is_behind(settings, file):
     assert HubAccess.load("https://other.example.com", file, "1h").digest != settings.digest
     file.write_bytes(BOTH)
     settings.refresh(at_once=True)
+    hub.results.hub_digest.set(settings.digest)
     assert standing() == {"new": False}
-    assert not list(Lag(targets, reports, None).standing())
+    hub.results.hub_digest.set(None)
+    assert standing() == {}

@@ -9,11 +9,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from legation.admission.refusals import BadRequestError
+from legation.api import bounds, keys, kinds
 from legation.changes.admission import ChangeRules
 from legation.delivery.admission import DeliveryRules
-from legation.admission.refusals import BadRequestError
 from legation.runs.admission import RunRules
-from legation.api import bounds, keys, kinds
+from legation.runs.types import RunTypes
 
 CRDS = Path(__file__).parents[2] / "crds"
 
@@ -86,10 +87,10 @@ async def test_a_free_form_field_is_admitted_up_to_its_size_and_depth(field):
     (kibibytes, spec), name = FREE_FORM[field], field.partition(".")[0]
     kind = next(kind for kind in kinds.KINDS if kind.__name__ == name)
     rule = {
-        "Target": DeliveryRules(Mock()).target,
-        "Release": DeliveryRules(Mock()).release,
-        "AgentRun": RunRules(Mock()).run,
-        "ClusterChange": ChangeRules(Mock(), enabled=True, hold=False).change,
+        "Target": DeliveryRules(Mock(), Mock()).target,
+        "Release": DeliveryRules(Mock(), Mock()).release,
+        "AgentRun": RunRules(Mock(), RunTypes(Mock(), Mock(), Mock()), Mock()).run,
+        "ClusterChange": ChangeRules(Mock(), enabled=True).change,
     }[name]
 
     async def admit(content):

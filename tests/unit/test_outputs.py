@@ -38,7 +38,7 @@ async def test_a_refresh_reads_only_from_the_last_page_on_and_two_at_once_agree(
     assert client.read == {1, 2, 3}
 
 
-async def test_a_namesake_shows_nothing_of_it_and_only_the_last_few_are_kept():
+async def test_a_recreated_run_shows_nothing_of_it_and_only_the_last_few_are_kept():
     client = Pages(run := run_of("first"), {"0": "a"}, {"1": "b"})
     outputs = Outputs(client)
     await outputs.end_of(run)

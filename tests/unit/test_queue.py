@@ -8,8 +8,8 @@ from legation.errors import Failure
 from legation.kube.queue import WorkQueue
 
 
-class Passes:
-    """A reconcile whose passes end when the test says so."""
+class Reconciles:
+    """Reconciles that end when the test says so."""
 
     def __init__(self):
         self.started, self.open = [], {}
@@ -32,11 +32,11 @@ async def settle():
 
 @contextlib.asynccontextmanager
 async def running(keys, **options):
-    passes = Passes()
-    queue = WorkQueue("test", passes, lambda: keys, **options)
+    reconciles = Reconciles()
+    queue = WorkQueue("test", reconciles, lambda: keys, **options)
     task = asyncio.create_task(queue.run())
     await settle()
-    yield queue, passes
+    yield queue, reconciles
     task.cancel()
     await asyncio.wait([task])
 
@@ -45,56 +45,56 @@ A1, A2, A3, B1 = ("a", "1"), ("a", "2"), ("a", "3"), ("b", "1")
 
 
 async def test_a_key_runs_once_at_a_time_and_once_more_however_often_it_is_added():
-    async with running([A1]) as (queue, passes):
+    async with running([A1]) as (queue, reconciles):
         for _ in range(3):
             queue.add(A1)
         await settle()
-        assert passes.started == [A1]
-        await passes.finish(A1)
-        await passes.finish(A1)
-        assert passes.started == [A1, A1]
+        assert reconciles.started == [A1]
+        await reconciles.finish(A1)
+        await reconciles.finish(A1)
+        assert reconciles.started == [A1, A1]
 
 
 @pytest.mark.parametrize(
-    "lanes", [{}, {"lane_of": lambda key: "shared"}, {"lane_of": lambda key: key}], ids=["own", "shared", "many"]
+    "groups", [{}, {"group_of": lambda key: "shared"}, {"group_of": lambda key: key}], ids=["own", "shared", "many"]
 )
-async def test_namespaces_take_turns_whatever_their_lanes(lanes):
-    async with running([A1, A2, A3, B1], workers=1, **lanes) as (_, passes):
+async def test_namespaces_take_turns_whatever_their_groups(groups):
+    async with running([A1, A2, A3, B1], workers=1, **groups) as (_, reconciles):
         for key in (A1, A2, B1):
-            await passes.finish(key)
-        assert passes.started == [A1, A2, B1, A3]
+            await reconciles.finish(key)
+        assert reconciles.started == [A1, A2, B1, A3]
 
 
-async def test_a_stuck_lane_leaves_workers_for_the_others():
-    async with running([A1, A2, A3, B1], workers=3, group_workers=2) as (_, passes):
-        assert passes.started == [A1, A2, B1]
+async def test_a_stuck_group_leaves_workers_for_the_others():
+    async with running([A1, A2, A3, B1], workers=3, group_workers=2) as (_, reconciles):
+        assert reconciles.started == [A1, A2, B1]
 
 
-async def test_a_namespace_with_many_stuck_lanes_leaves_half_of_the_workers():
-    async with running([A1, A2, A3], workers=4, group_workers=1, group_of=lambda key: key) as (queue, passes):
+async def test_a_namespace_with_many_stuck_groups_leaves_half_of_the_workers():
+    async with running([A1, A2, A3], workers=4, group_workers=1, group_of=lambda key: key) as (queue, reconciles):
         queue.add(B1)
         await settle()
-        assert passes.started == [A1, A2, B1]
+        assert reconciles.started == [A1, A2, B1]
 
 
 async def test_an_urgent_key_passes_the_line_and_the_busy_workers():
     urgent = set()
-    async with running([A1, A2, A3], workers=1, is_urgent=urgent.__contains__) as (queue, passes):
+    async with running([A1, A2, A3], workers=1, is_urgent=urgent.__contains__) as (queue, reconciles):
         urgent.add(A3)
         queue.add(A3)
         await settle()
         for key in (A3, A1, A2):
-            await passes.finish(key)
-        assert passes.started == [A1, A3, A2]
+            await reconciles.finish(key)
+        assert reconciles.started == [A1, A3, A2]
 
 
 async def test_failures_back_off_up_to_a_limit_and_a_deadline_is_kept(monkeypatch):
     delays = []
-    async with running([A1], max_backoff=2) as (queue, passes):
+    async with running([A1], max_backoff=2) as (queue, reconciles):
         monkeypatch.setattr("random.uniform", lambda low, high: high)
         monkeypatch.setattr(asyncio.get_running_loop(), "call_later", lambda delay, *_: delays.append(delay))
         for outcome in (*[Failure("no")] * 4, KeyError("a bug"), datetime(2000, 1, 1, tzinfo=UTC), Failure("no")):
-            await passes.finish(A1, outcome)
+            await reconciles.finish(A1, outcome)
             queue.add(A1)
             await settle()
         monkeypatch.undo()

@@ -9,9 +9,9 @@ from legation.api import gitops
 from legation.api.run import AgentRun
 from legation.errors import Blocked
 from legation.hub import eligibility
+from legation.hub.run_records import Lease, RunRecord
 from legation.protocol.messages import Report
 from legation.runs import liveness
-from legation.hub.run_records import RunRecord, Lease
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 CANCEL = {"annotations": {"solar.opendefense.cloud/cancel": "true"}}
@@ -31,8 +31,8 @@ def new_run(metadata=(), **spec):
 def agent(enrolment="first", reported_at=None, runs=(), built=False, machine=None):
     return liveness.Agent(
         host=SimpleNamespace(class_key=("", "aws") if built else None),
-        record=SimpleNamespace(agent=enrolment and SimpleNamespace(enrolment=enrolment), machine=machine),
-        beat=reported_at and SimpleNamespace(at=at(reported_at), report=Report(boot="b", runs=runs)),
+        host_record=SimpleNamespace(agent=enrolment and SimpleNamespace(enrolment=enrolment), machine=machine),
+        heartbeat=reported_at and SimpleNamespace(at=at(reported_at), report=Report(boot="b", runs=runs)),
     )
 
 
@@ -107,7 +107,7 @@ def test_a_run_from_git_starts_only_at_a_time_that_was_still_to_come(metadata, s
 
 def test_an_agent_that_would_pass_the_clouds_token_on_does_not_qualify():
     host = SimpleNamespace(class_key=("", "aws"), spec=SimpleNamespace(allow_kubernetes_work=True))
-    machine = SimpleNamespace(ends_by=None, blueprint=SimpleNamespace(identity="SPIRE"), kubernetes=object())
+    machine = SimpleNamespace(ends_by=None, template=SimpleNamespace(identity="SPIRE"), kubernetes=object())
     record = SimpleNamespace(machine=machine, agent=SimpleNamespace(attested=True))
     lack = eligibility.obstacle(host, record, SimpleNamespace(report=Report(job_types=["agent_k8s"])))
     assert (lack.reason, "newer AgentRelease" in str(lack)) == ("Unsupported", True)

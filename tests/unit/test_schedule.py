@@ -12,8 +12,8 @@ from legation.api.host import Lifecycle
 from legation.api.schedule import Schedule
 from legation.api.window import ChangeWindowSpec
 from legation.errors import Blocked
-from legation.hub.host_records import ManualCommand
 from legation.hosts import lifecycle
+from legation.hub.host_records import ManualCommand
 
 
 def schedule(cron, duration="1h", zone="UTC"):

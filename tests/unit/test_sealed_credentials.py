@@ -11,9 +11,8 @@ from legation.agent.link import Link
 from legation.api import kubeconfig, names, times
 from legation.api.target import Target
 from legation.credentials import children, plan
-from legation.credentials.reconciler import CredentialReconciler
+from legation.credentials.tokens import Tokens
 from legation.errors import Failure
-from legation.hub.results import NoCredential
 from legation.kube import secrets
 from legation.kube.client import Client
 from legation.protocol import sealing
@@ -42,10 +41,10 @@ def held(recipient, **altered):
 
 
 def handed_over(secret, recipient):
-    reconciler = SimpleNamespace(_tokens=SimpleNamespace(current=lambda *_: secret, kubeconfig_of=lambda *_: "plain"))
+    tokens = SimpleNamespace(current=lambda *_: secret, kubeconfig_of=lambda *_: "plain")
     target = Target.model_validate({"metadata": {"name": "edge"}, "spec": {"credentialRecipient": recipient}})
-    credential = CredentialReconciler.credential_for(reconciler, target)
-    return None if credential is NoCredential.PENDING else credential.kubeconfig
+    credential = Tokens.deliverable(tokens, target, times.now())
+    return credential and credential.kubeconfig
 
 
 @pytest.mark.parametrize("wanted", [None, A, B], ids=["none", "a", "b"])

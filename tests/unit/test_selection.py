@@ -65,7 +65,7 @@ def test_a_unique_name_that_spells_anothers_install_name_does_not_displace_it():
     assert list(chosen) == ["my.agent"]
 
 
-def test_namesakes_from_two_namespaces_get_two_secrets():
+def test_releases_of_one_name_from_two_namespaces_get_two_secrets():
     both = [candidate("r", "a", annotated=True), candidate("r", "b", namespace="other", annotated=True)]
     first, second = (secret_name(entry.release, select(both, {}).chosen) for entry in both)
     assert first == "r-agent" != second

@@ -21,8 +21,7 @@ from legation.api.workload import WorkloadIdentity
 from legation.errors import Blocked, Failure
 from legation.protocol import sealing
 from legation.sandbox.processes import free_port
-from legation.spire import psat, registration
-from legation.spire import cluster_proxy
+from legation.spire import cluster_proxy, psat, registration
 
 AUTHORITY = pki.new_authority("ca", now=times.now(), lifetime=timedelta(days=1))
 CA = AUTHORITY.certificate
@@ -148,7 +147,7 @@ async def test_the_screen_passes_on_no_node_whose_uid_could_name_another_id(tmp_
     pki.issue(AUTHORITY, "k", hosts=["127.0.0.1"], now=times.now(), lifetime=timedelta(days=1)).load_into(tls)
     await (cluster := Server(app)).start_server(ssl=tls)
     login = Login(f"https://127.0.0.1:{cluster.port}", CA.decode(), "s3cret")
-    (tmp_path / "a.b.kubeconfig").write_bytes(psat.screened(("a", "b"), login))
+    (tmp_path / "a.b.kubeconfig").write_bytes(psat.proxied(("a", "b"), login))
     serving = asyncio.create_task(cluster_proxy.serve(tmp_path, port))
     await asyncio.sleep(0.2)
     async with aiohttp.ClientSession(f"http://127.0.0.1:{port}/a.b/api/v1/") as session:

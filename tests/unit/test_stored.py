@@ -3,11 +3,9 @@ import json
 import pytest
 
 from legation.api.base import Changeable
-from legation.changes import records
-from legation.delivery import records
-from legation.hub import record_format
-from legation.hub import host_records
-from legation.hub import run_records
+from legation.changes import records as change_records
+from legation.delivery import records as delivery_records
+from legation.hub import host_records, record_format, run_records
 
 
 class Part(Changeable):
@@ -55,7 +53,11 @@ def test_a_new_field_survives_a_replica_of_the_first_release():
     assert SECOND.read(data | SECOND.write(Second())).added_later is None
 
 
-@pytest.mark.parametrize("module", [records, bookings, dossiers, ledger])
+@pytest.mark.parametrize("module", [host_records, run_records, change_records, delivery_records])
 def test_the_first_releases_fields_are_all_still_read(module):
     fields = {field.alias for field in module.FORMAT.kind.model_fields.values()}
     assert set(module.FORMAT.first_fields.split()) <= fields
+
+
+def test_a_machines_launch_template_is_stored_under_its_first_name():
+    assert host_records.Machine.model_fields["template"].alias == "blueprint"

@@ -12,10 +12,10 @@ import aiohttp
 import pytest
 
 from legation import pki
-from legation.admission import webhook
 from legation.agent.gateway import tls_for
 from legation.doctor import probes
 from legation.errors import Failure
+from legation.kube import kopf_runtime
 from legation.kube.client import Client
 from legation.kube.remote import Remote
 from legation.oci.access import Access
@@ -69,7 +69,9 @@ async def a_tenants_cluster(host, ca):
 
 
 async def kopf(host, ca):
-    await get(host, webhook._Connection(server=f"https://{host}", ca_path=ca).as_ssl_context())
+    client = await Client.from_bytes(json.dumps(kubeconfig(host, ca.read_text())).encode())
+    async with client, kopf_runtime.session_for(client) as session:
+        (await session.get(f"{client.server}/version")).raise_for_status()
 
 
 async def registry(host, ca):

@@ -1,6 +1,7 @@
 """Through the real client, against a scripted API server: a real one cannot be made to refuse for one round."""
 
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
@@ -33,11 +34,11 @@ async def test_a_refusal_is_confirmed_before_a_token_counts_as_dead(rounds, dead
     async with TestServer(app) as server:
         config = {
             "current-context": "c",
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
             "clusters": [{"name": "c", "cluster": {"server": str(server.make_url(""))}}],
-            "users": [{"name": "u", "user": {"token": "own"}}],
         }
         async with await Client.from_bytes(json.dumps(config).encode()) as client:
+            client.token = AsyncMock(return_value="own")  # as kubectl, the client keeps a token from plain HTTP
             probe, found = Probe(client), set()
             for refused in rounds:  # noqa: B007 (the server reads it)
                 found |= await probe.dead(TOKENS)

@@ -1,5 +1,6 @@
 import ssl
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 from aiohttp import web
@@ -11,17 +12,17 @@ from legation.agent.gateway import GatewayClient, UnreachableError
 from legation.agent.updates import Updates
 from legation.api import keys, times
 from legation.errors import Blocked, Failure
+from legation.hosts.upgrades import is_downgrade
+from legation.hub.context import Hub
 from legation.hub.heartbeats import Heartbeat
 from legation.hub.host_records import HostRecord
-from legation.hub.context import Hub
-from legation.hosts.upgrades import precedence
 from legation.kube import secrets
 from legation.protocol import messages, sealing
 from legation.protocol.settings import Settings, Trust, Update
 from legation.protocol.signing import PrivateKeys
-from legation.trust import rotation
-from legation.trust import hosts
-from legation.trust.installation_secret import GatewaySettings, InstallationSecret, completed
+from legation.trust import hosts, rotation
+from legation.trust.installation_secret import InstallationSecret, completed
+from legation.trust.settings import GatewaySettings
 
 NOW, LIFETIME = datetime(2030, 1, 1, tzinfo=UTC), timedelta(days=100)
 
@@ -78,9 +79,9 @@ def test_an_agent_whose_trust_has_expired_needs_a_recreate_and_holds_nothing_up(
     assert [(lag.needs_recreate, lag.awaited) for lag in (early, late)] == [(False, True), (True, False)]
 
 
-def test_versions_are_ordered_as_semantic_ones():
-    ordered = ["0.9.0", "0.10.0-2", "0.10.0-rc.2", "0.10.0-rc.10", "0.10.0", "1.0.0"]
-    assert sorted(sorted(ordered), key=precedence) == ordered
+@pytest.mark.parametrize(("older", "newer"), pairwise(["0.9.0", "0.10.0-2", "0.10.0-rc.2", "0.10.0-rc.10", "0.10.0"]))
+def test_versions_are_ordered_as_semantic_ones(older, newer):
+    assert (is_downgrade(newer, older), is_downgrade(older, newer), is_downgrade("dev", older)) == (True, False, False)
 
 
 async def test_settings_that_do_not_reach_the_hub_are_refused_and_an_outage_is_not_held_against_them(tmp_path):
@@ -126,14 +127,14 @@ async def test_settings_that_do_not_reach_the_hub_are_refused_and_an_outage_is_n
 
 def watching(tls_secret=""):
     """An Identity, and a way to give the Secret that it serves from a new CA."""
-    fleet, gateway = Hub(None, "system"), GatewaySettings("https://127.0.0.1", tls_secret)
-    identity = InstallationSecret(fleet, "solar", gateway, hold=False)
+    hub, gateway = Hub(None, "solar", "system", times.now), GatewaySettings("https://127.0.0.1", tls_secret)
+    identity = InstallationSecret(hub, gateway)
 
     def renew(version):
         data = completed({}, gateway, NOW)
         named = {"namespace": "system", "name": tls_secret or "solar-installation"}
         metadata = {**named, "uid": "u", "resourceVersion": version}
-        fleet.stores[-1].update({"metadata": metadata, "data": secrets.encode(data)})
+        hub.cache.informers[-1].update({"metadata": metadata, "data": secrets.encode(data)})
         return data["ca.crt"]
 
     return identity, renew

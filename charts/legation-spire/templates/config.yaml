@@ -6,7 +6,7 @@ metadata:
 data:
   {{- include "spire.files" . | nindent 2 }}
 ---
-{{- /* The keeper fills it. With no `data` here, an upgrade leaves that alone. */}}
+{{- /* The sidecar fills it. With no `data` here, an upgrade leaves that alone. */}}
 apiVersion: v1
 kind: Secret
 metadata:

@@ -93,7 +93,7 @@ spec:
             {{- range $server.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
-        - name: keeper
+        - name: sidecar
           {{- include "spire.image" $legation | nindent 10 }}
           command: [legation]
           args:

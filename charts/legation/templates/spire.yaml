@@ -1,6 +1,6 @@
 {{- with .Values.spire }}
 {{- if and .enabled (not .server.release) (not .server.acceptUnscreenedClusters) }}
-# Only our own server has the keeper, which screens what a cluster says of its nodes.
+# Only our own server has the sidecar, which checks what a cluster says of its nodes.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -16,7 +16,7 @@ spec:
     # A Target that has it from before can still be revoked and edited.
     - expression: "!object.?spec.?spire.hasValue() || (oldObject != null && object.?spec.?spire == oldObject.?spec.?spire)"
       message: >-
-        spec.spire is refused: this hub's SPIRE server has no keeper, so whoever runs this cluster could obtain any ID in
+        spec.spire is refused: this hub's SPIRE server lacks our sidecar, so whoever runs this cluster could obtain any ID in
         the trust domain. An administrator can use the chart legation-spire, or accept that with the chart value
         spire.server.acceptUnscreenedClusters=true
       reason: Forbidden

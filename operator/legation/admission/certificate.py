@@ -1,4 +1,10 @@
-"""The webhook's certificate. Every replica runs this, and compare-and-swap on one Secret makes them agree."""
+"""The reconciler of the webhook's certificate.
+
+Watches: the certificate's Secret and the two webhook configurations. Every replica runs this, and compare-and-swap on
+the one Secret makes them agree.
+
+Writes: the Secret and the configurations' CA bundle. It loads the certificate into the webhook's server.
+"""
 
 import asyncio
 import base64
@@ -7,13 +13,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from legation import pki
-from legation.api import keys, times
+from legation.api import keys
 from legation.api.base import Json, Key
 from legation.errors import Failure
 from legation.hub.context import Hub
 from legation.kube import resources, secrets
+from legation.kube.controller import Controller, Watch
 from legation.kube.health import CERTIFICATE_EXPIRY
-from legation.kube.queue import WorkQueue
 
 
 def renewed(data: Mapping[str, bytes], hosts: Sequence[str], now: datetime) -> dict[str, bytes]:
@@ -31,21 +37,30 @@ def renewed(data: Mapping[str, bytes], hosts: Sequence[str], now: datetime) -> d
 class Certificate:
     """With `managed` false, somebody else, such as cert-manager, writes the Secret and the CA bundle."""
 
-    def __init__(self, hub: Hub, secret: Key, configuration: str, hosts: Sequence[str], *, managed: bool) -> None:
+    def __init__(self, hub: Hub, hosts: Sequence[str], *, managed: bool) -> None:
         self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self.loaded = asyncio.Event()
         self._client = hub.client
-        self._key = secret
+        self._now = hub.now
+        self._key = secret = hub.namespace, f"{hub.release}-webhook-tls"
         self._hosts = hosts
         self._managed = managed
         self._secrets = hub.cache.watch_one(resources.SECRETS, secret)
         self._configurations = [
-            hub.cache.watch_one(resource, ("", configuration))
+            hub.cache.watch_one(resource, ("", hub.release))
             for resource in (resources.MUTATING_CONFIGURATIONS, resources.WEBHOOK_CONFIGURATIONS)
         ]
-        self.queue = WorkQueue("webhook-certificate", self._reconcile, lambda: [secret], max_backoff=5)
-        for store in (self._secrets, *self._configurations):
-            store.listen(lambda *_: self.queue.add(secret))
+
+    def controller(self) -> Controller:
+        return Controller(
+            name="webhook-certificate",
+            watches=[Watch(informer, lambda *_: [self._key]) for informer in (self._secrets, *self._configurations)],
+            all_keys=lambda: [self._key],
+            reconcile=self._reconcile,
+            max_backoff=5,
+            leader_only=False,
+            runs_on_hold=True,
+        )
 
     async def _reconcile(self, key: Key) -> datetime:
         secret = self._secrets.get(key)
@@ -57,12 +72,12 @@ class Certificate:
         pair.load_into(self.tls)
         CERTIFICATE_EXPIRY.labels("webhook").set(pair.parsed.not_valid_after_utc.timestamp())
         self.loaded.set()
-        return times.now() + timedelta(hours=1)
+        return self._now() + timedelta(hours=1)
 
     async def _renew(self, secret: Json | None) -> Json:
         if secret is not None and not keys.is_ours(secret["metadata"].get("labels")):
             raise Failure(f"this Secret lacks the label {keys.OURS}; delete it, or set webhook.certManager.enabled")
-        data = secrets.encode(renewed(secrets.decode(secret or {}), self._hosts, times.now()))
+        data = secrets.encode(renewed(secrets.decode(secret or {}), self._hosts, self._now()))
         if secret is None:
             metadata = {"namespace": self._key[0], "name": self._key[1], "labels": keys.labels("webhook")}
             return await self._secrets.create({"metadata": metadata, "type": "kubernetes.io/tls", "data": data})

@@ -1,9 +1,9 @@
 """How a rule refuses, and the checks that several kinds share."""
 
-from legation.admission.author import Author
 from legation.api.base import Json, LocalRef, Object
 from legation.api.bounds import MAX_DEPTH, is_too_deep
 from legation.errors import Failure
+from legation.hub.author import Author
 
 
 class AdmissionError(Failure):

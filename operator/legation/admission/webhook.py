@@ -1,145 +1,83 @@
-"""Serves the rules through Kopf. The chart's `matchConditions` keep away every write that needs none."""
+"""The admission webhook's server. The chart's `matchConditions` keep away every write that needs no rule."""
 
 import asyncio
+import contextlib
 import logging
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
-from datetime import timedelta
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import kopf
 from aiohttp import web
 from pydantic import ValidationError
 
-from legation.admission.author import Author
-from legation.changes.admission import ChangeRules
-from legation.delivery.admission import DeliveryRules
-from legation.hosts.admission import HostRules
 from legation.admission.refusals import AdmissionError
-from legation.runs.admission import RunRules
-from legation.api import keys, times
 from legation.api.base import Object
-from legation.api.change import ClusterChange
-from legation.api.grant import ReferenceGrant
-from legation.api.host import AgentHost
-from legation.api.hostclass import AgentHostClass
-from legation.api.registry import Registry
-from legation.api.release import ComponentVersion, Release
-from legation.api.run import AgentRun
-from legation.api.target import Target
-from legation.api.trust import AgentTrust
-from legation.api.window import ChangeWindow
-from legation.api.workload import WorkloadIdentity
 from legation.errors import Failure
-from legation.hub.context import Hub
-from legation.tls import relaxed
+from legation.hub.author import Author
+from legation.hub.feature import Mutation, Rule
+from legation.kube.client import Client
 
-Kind = TypeVar("Kind", bound=Object)
+log = logging.getLogger(__name__)
+
+Handler = Callable[..., Awaitable[None]]
 
 _MAX_REVIEW = 8 << 20  # the old and the new object, each up to what the API server takes
 # The API server goes on using a connection to a pod that has left the Service, and refuses the write if it then breaks.
 # So none lasts as long as the pod's preStop pause.
 _CONNECTION_SECONDS = 1
 _REASONS = {400: "BadRequest", 403: "Forbidden"}
-_IDENTITY: Any = "legation"  # for peering, which is off; Kopf does not export its type
-
-
-class _Connection(kopf.ConnectionInfo):
-    def as_ssl_context(self) -> ssl.SSLContext:
-        return relaxed(super().as_ssl_context())
 
 
 class Webhook:
     def __init__(
-        self,
-        hub: Hub,
-        rules: DeliveryRules,
-        hosts: HostRules,
-        runs: RunRules,
-        changes: ChangeRules,
-        tls: ssl.SSLContext,
-        address: tuple[str, int],
-        ca_file: str,
+        self, client: Client, rules: Sequence[Rule[Any] | Mutation[Any]], tls: ssl.SSLContext, address: tuple[str, int]
     ) -> None:
-        self.listening = False
-        self._hub = hub
+        """The rules for one kind are checked in the order given, and the first refusal counts."""
+        self._client = client
+        self._rules = rules
         self._tls = tls
         self._address = address
-        self._ca_file = ca_file
-        self._registry = kopf.OperatorRegistry()
-        self._guard(Release, rules.release)
-        self._guard(ComponentVersion, rules.component)
-        self._guard(Target, rules.target, changes.target)
-        self._guard(Registry, rules.registry)
-        self._guard(ReferenceGrant, rules.grant)
-        self._guard(WorkloadIdentity, rules.identity)
-        self._guard(AgentHost, hosts.host)
-        self._guard(AgentHostClass, hosts.host_class)
-        self._guard(ChangeWindow, hosts.window)
-        self._guard(AgentTrust, hosts.trust)
-        self._guard(AgentRun, runs.run)
-        self._guard(ClusterChange, changes.change)
-        self._stamp(changes)
-        kopf.on.login(registry=self._registry)(self._login)
+        self._listening = False
 
-    async def run(self) -> None:
-        """Serve until the process gets SIGTERM or SIGINT, which Kopf takes over."""
-        logging.getLogger("kopf").setLevel(logging.WARNING)
-        logging.getLogger("kopf.objects").setLevel(logging.CRITICAL)  # it logs every refusal as an error
-        settings = kopf.OperatorSettings()
-        settings.posting.enabled = False
-        settings.scanning.disabled = True
-        settings.process.ultimate_exiting_timeout = None
-        settings.admission.server = self._serve
-        # `kopf.operator` would wait at the end for every task in the process, and hold up the handover of the Lease.
-        # Without an identity, Kopf looks up the name of the user, and a pod may run as one that has none.
-        tasks = await kopf.spawn_tasks(
-            registry=self._registry, settings=settings, identity=_IDENTITY, standalone=True, clusterwide=True
-        )
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks, timeout=3)
+    def why_unready(self) -> str | None:
+        return None if self._listening else "the webhook is not listening yet"
 
-    def _guard(self, kind: type[Kind], *rules: Callable[[Author, Kind, Kind | None], Awaitable[None]]) -> None:
-        async def validate(*, body: Any, userinfo: Any, warnings: list[str], **more: Any) -> None:
-            old = more["old"]
-            before = kind.model_validate(dict(old)) if old is not None else None
-            try:
+    def validators(self) -> Iterator[tuple[str, Handler]]:
+        """A Kopf handler for each kind that has rules, with the kind's plural."""
+        rules = [rule for rule in self._rules if isinstance(rule, Rule)]
+        for kind in dict.fromkeys(rule.kind for rule in rules):
+            yield kind.plural, self._validator(kind, [rule for rule in rules if rule.kind is kind])
+
+    def mutators(self) -> Iterator[tuple[str, Handler]]:
+        return ((rule.kind.plural, self._mutator(rule)) for rule in self._rules if isinstance(rule, Mutation))
+
+    def _validator(self, kind: type[Object], rules: Sequence[Rule[Any]]) -> Handler:
+        async def validate(*, body: Any, old: Any, userinfo: Any, warnings: list[str], **_: Any) -> None:
+            with _answering(kind):
+                new, author = kind.model_validate(dict(body)), Author(self._client, userinfo, warnings)
+                before = _parsed(kind, old)
                 for rule in rules:
-                    await rule(Author(self._hub.client, userinfo, warnings), kind.model_validate(dict(body)), before)
-            except AdmissionError as refusal:
-                raise kopf.AdmissionError(str(refusal), code=refusal.code) from None
-            except Failure as error:
-                raise kopf.AdmissionError(f"the request could not be checked; try again ({error})", code=503) from None
+                    await rule.check(author, new, before)
 
-        kopf.on.validate(keys.GROUP, keys.VERSION, kind.plural, id=kind.plural, registry=self._registry)(validate)
+        return validate
 
-    def _stamp(self, changes: ChangeRules) -> None:
-        async def mutate(*, body: Any, userinfo: Any, patch: Any, **more: Any) -> None:
-            before = ClusterChange.model_validate(dict(more["old"])) if more["old"] is not None else None
+    def _mutator(self, mutation: Mutation[Any]) -> Handler:
+        async def mutate(*, body: Any, old: Any, userinfo: Any, patch: Any, **_: Any) -> None:
             try:
-                change = ClusterChange.model_validate(dict(body))
+                new = mutation.kind.model_validate(dict(body))
             except ValidationError:
                 return  # the CRD's schema is checked next, and says it better
-            if stamps := changes.stamps(Author(self._hub.client, userinfo, []), change, before):
-                patch.metadata.annotations.update(stamps)
+            with _answering(mutation.kind):
+                author = Author(self._client, userinfo, [])
+                if annotations := mutation.annotations(author, new, _parsed(mutation.kind, old)):
+                    patch.metadata.annotations.update(annotations)
 
-        kopf.on.mutate(keys.GROUP, keys.VERSION, ClusterChange.plural, id="stamp", registry=self._registry)(mutate)
+        return mutate
 
-    async def _login(self, **_: Any) -> kopf.ConnectionInfo:
-        client = self._hub.client
-        expiration = times.now() + timedelta(minutes=30)  # the pod's token is rotated
-        return _Connection(
-            server=client.server, ca_path=self._ca_file, token=await client.token(), expiration=expiration
-        )
-
-    async def _serve(self, review: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
+    async def serve(self, review: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
         """Kopf's own server closes its port to change a certificate, takes only 1 MB, and gives kubectl no reason."""
         first_used: WeakKeyDictionary[object, float] = WeakKeyDictionary()  # by the task that serves a connection
 
@@ -161,9 +99,32 @@ class Webhook:
         await runner.setup()
         try:
             await web.TCPSite(runner, self._address[0] or None, self._address[1], ssl_context=self._tls).start()
-            self.listening = True
+            self._listening = True
             yield kopf.WebhookClientConfig()
             await asyncio.Future()
         finally:
-            self.listening = False
+            self._listening = False
             await runner.cleanup()
+
+
+def _parsed(kind: type[Object], old: Any) -> Object | None:
+    return kind.model_validate(dict(old)) if old is not None else None
+
+
+@contextlib.contextmanager
+def _answering(kind: type[Object]) -> Iterator[None]:
+    """Turns whatever a rule raises into a refusal. The webhook fails closed."""
+    try:
+        yield
+    except AdmissionError as refusal:
+        raise kopf.AdmissionError(str(refusal), code=refusal.code) from None
+    except Failure as error:
+        raise kopf.AdmissionError(f"the request could not be checked; try again ({error})", code=503) from None
+    except ValidationError as error:  # its own message would put the object's values into the log
+        first = error.errors(include_input=False)[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        log.error("A %s cannot be read for admission: %s", kind.__name__, cause)
+        raise kopf.AdmissionError(f"the operator cannot read this object: {cause}", code=400) from None
+    except Exception:
+        log.exception("An admission rule for %s failed", kind.__name__)
+        raise kopf.AdmissionError("the request could not be checked; see the operator's log", code=500) from None

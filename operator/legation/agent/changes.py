@@ -13,14 +13,14 @@ from legation.agent import files
 from legation.agent.execution import addresses
 from legation.agent.gateway import GatewayClient, with_retries
 from legation.api.login import Login
-from legation.errors import Blocked, Failure
+from legation.changeset import apply, validation
+from legation.errors import Blocked, Failure, Stalled
 from legation.protocol import changes, sealing
-from legation.changeset import apply
-from legation.changeset import validation
-from legation.protocol.changes import Journal, Task, ChangeMessage
+from legation.protocol.changes import ChangeMessage, Journal, Task
 from legation.protocol.policy import Policy
 from legation.protocol.settings import POLICY_FILE
 from legation.protocol.signing import PrivateKeys
+from legation.reasons import Reason
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +39,19 @@ def lasting_key(home: Path) -> str:
 
 class ChangeTask:
     def __init__(
-        self, change_id: str, home: Path, gateway: GatewayClient, keys: Callable[[], PrivateKeys], *, sandbox: bool
+        self,
+        change_id: str,
+        home: Path,
+        gateway: GatewayClient,
+        keys: Callable[[], PrivateKeys],
+        *,
+        allow_loopback: bool,
     ) -> None:
         self._word = ChangeMessage(id=change_id, claim=secrets.token_hex(16))
         self._home = home
         self._gateway = gateway
         self._keys = keys
-        self._sandbox = sandbox
+        self._allow_loopback = allow_loopback
 
     async def run(self) -> None:
         try:
@@ -54,7 +60,7 @@ class ChangeTask:
                 await self._do(Task.model_validate_json(answer), keys)
             except ValidationError:
                 await self._record(
-                    Journal(reason="PolicyDenied", message="The agent cannot read this change; upgrade it")
+                    Journal(reason=Reason.POLICY_DENIED, message="The agent cannot read this change; upgrade it")
                 )
             except Blocked as error:
                 await self._record(Journal(reason=error.reason, message=str(error)[:2000]))
@@ -70,11 +76,13 @@ class ChangeTask:
             validation.validate(task.steps, [name for name in task.namespaces if name in policy.changes.namespaces])
             await self._check_server(login := self._login(task, keys), policy)
         except Failure as error:
-            raise Blocked("PolicyDenied", f"The agent refuses it: {error}") from None
+            raise Stalled(Reason.POLICY_DENIED, f"The agent refuses it: {error}") from None
         if task.stage == "Preview":
             await self._say(previews=await apply.preview(login, task.steps, self._word.id))
         elif login.server != task.server or len(task.previews) != len(task.steps):
-            raise Blocked("ClusterChanged", f"The preview is of {task.server}, and the login is for another server")
+            raise Stalled(
+                Reason.CLUSTER_CHANGED, f"The preview is of {task.server}, and the login is for another server"
+            )
         else:
             await apply.execute(login, task.steps, task.previews, self._word.id, self._record)
 
@@ -97,7 +105,7 @@ class ChangeTask:
 
     async def _check_server(self, login: Login, policy: Policy) -> None:
         server = urlsplit(login.server)
-        found = await addresses.resolve(server.hostname or "", allow_loopback=self._sandbox)
+        found = await addresses.resolve(server.hostname or "", allow_loopback=self._allow_loopback)
         inside = all(any(address in entry for entry in policy.ranges) for address in found)
         if not inside or (server.port or 443) not in policy.ports:
             raise Failure(f"{login.server} is outside its policy's ranges or ports")

@@ -16,6 +16,7 @@ from legation.agent import observe, readiness
 from legation.agent.link import SPACING, Link
 from legation.agent.pull_secret import PullSecretUpdater
 from legation.api.report import ReleaseState, TargetReportSpec
+from legation.backoff import Backoff
 from legation.errors import Failure
 from legation.kube import health, resources
 from legation.kube.client import Client
@@ -74,16 +75,18 @@ class ClusterAgent:
             await self._link.close()
 
     async def _keep_reporting(self) -> None:
-        report, due, earliest, backoff = None, 0.0, 0.0, 0.0
+        report, due, earliest = None, 0.0, 0.0
+        backoff = Backoff(1, min(self._interval, _MAX_BACKOFF))
         while True:
             self._ticked_at = monotonic()
             if await self._link.refresh():
-                due, backoff, self._changed = 0.0, 0.0, True
+                due, self._changed = 0.0, True
+                backoff.reset()
                 self._pull_secret.wake()
             if self._changed:
                 self._changed = False
                 if (fresh := self._observe()) != report:
-                    report, due = fresh, due if backoff else 0.0
+                    report, due = fresh, due if backoff.is_active else 0.0
                     states = report.releases or ()
                     log.info("%d of %d releases are ready", sum(state.ready for state in states), len(states))
             if report and self._link.connection and monotonic() >= max(due, earliest):
@@ -92,13 +95,13 @@ class ClusterAgent:
                 except Failure as error:
                     log.warning("The report failed: %s", error)
                     _REPORTS.labels("failure").inc()
-                    backoff = min(max(1.0, backoff * 2), self._interval, _MAX_BACKOFF)
+                    due = monotonic() + backoff.next()
                 else:
-                    log.log(logging.INFO if backoff else logging.DEBUG, "The hub took the report")
+                    log.log(logging.INFO if backoff.is_active else logging.DEBUG, "The hub took the report")
                     _REPORTS.labels("success").inc()
                     _LAST_REPORT.set_to_current_time()
-                    earliest, backoff = monotonic() + SPACING, 0.0
-                due = monotonic() + (backoff or self._interval) * random.uniform(0.9, 1)
+                    earliest, due = monotonic() + SPACING, monotonic() + self._interval * random.uniform(0.9, 1)
+                    backoff.reset()
             await asyncio.sleep(_TICK)
 
     async def _report_after(self, listed: asyncio.Event) -> None:

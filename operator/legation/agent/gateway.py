@@ -16,6 +16,7 @@ import orjson
 from legation import __version__
 from legation.api import times
 from legation.api.base import Model
+from legation.backoff import Backoff
 from legation.errors import Failure, needs_extra
 from legation.net import proxy_for
 from legation.protocol import messages, signing, work
@@ -46,14 +47,14 @@ async def with_retries(
     call: Callable[[signing.PrivateKeys], Awaitable[bytes]], keys: Callable[[], signing.PrivateKeys]
 ) -> tuple[bytes, signing.PrivateKeys]:
     """Repeat a request that may be repeated, with the present keys, until it is answered. Returns those keys too."""
-    deadline, pause = monotonic() + PATIENCE_SECONDS, 0.25
+    deadline, backoff = monotonic() + PATIENCE_SECONDS, Backoff(0.5, 5)
     while True:
         try:
             return await call(used := keys()), used
         except Failure as error:
             if isinstance(error, GoneError) or monotonic() > deadline:
                 raise
-        await asyncio.sleep(pause := min(pause * 2, 5))
+        await asyncio.sleep(backoff.next())
 
 
 class GatewayClient:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import random
 import secrets
 import ssl
 import sys
@@ -16,13 +15,14 @@ from pydantic import ValidationError
 from legation import __version__
 from legation.agent import files, keyring, overrides
 from legation.agent.changes import ChangeTask, lasting_key
-from legation.agent.execution import ContainerEngine, Engine, Limits, ProcessEngine
+from legation.agent.execution import ContainerEngine, Engine, Limits
 from legation.agent.gateway import GatewayClient, RejectedError
 from legation.agent.jobs import Run
 from legation.agent.updates import Updates
+from legation.backoff import Backoff
 from legation.errors import Failure
 from legation.protocol import changes, codes, sealing, work
-from legation.protocol.messages import LONGEST_WAIT, Enrol, Commands, Poll, Report
+from legation.protocol.messages import LONGEST_WAIT, Commands, Enrol, Poll, Report
 from legation.protocol.policy import Policy
 from legation.protocol.settings import CODE_FILE, POLICY_FILE, Settings
 from legation.protocol.signing import PrivateKeys
@@ -50,13 +50,13 @@ class _RestartRequestedError(Exception):
 
 class HostAgent:
     def __init__(
-        self, home: Path, settings: Settings, gateway: GatewayClient, engine: Engine, *, sandbox: bool
+        self, home: Path, settings: Settings, gateway: GatewayClient, engine: Engine, *, allow_loopback: bool
     ) -> None:
         self._home = home
         self._config = home / "config"
         self._state = state = home / "state"
         self._engine = engine
-        self._sandbox = sandbox
+        self._allow_loopback = allow_loopback
         self._runs: dict[str, asyncio.Task[None]] = {}
         self._errands: dict[str, asyncio.Task[None]] = {}
         self._settings = settings
@@ -78,20 +78,21 @@ class HostAgent:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _stay_in_touch(self) -> None:
-        backoff = 0.25  # so that the first poll is answered at once
+        backoff, online = Backoff(0.5, _MAX_BACKOFF), False
         while True:
             try:
-                await self.step(wait=0 if backoff else LONGEST_WAIT)
+                await self.step(wait=LONGEST_WAIT if online else 0)  # the first poll is answered at once
             except Failure as error:
                 log.warning("%s", error)
                 # SPIRE takes some seconds to hand a new node its identity, and asking it costs the hub nothing.
-                attesting = self._settings.attests and self._keys.current is None and not isinstance(error, RejectedError)
-                backoff = min(max(0.5, backoff * 2), 2.0 if attesting else _MAX_BACKOFF)
-                await asyncio.sleep(backoff * random.uniform(0.5, 1))
+                attesting = self._settings.attests and self._keys.current is None
+                online, pause = False, backoff.next()
+                await asyncio.sleep(min(pause, 2) if attesting and not isinstance(error, RejectedError) else pause)
             else:
-                if backoff:
+                if not online:
                     log.info("Online at %s", self._settings.gateway_url)
-                backoff = 0.0
+                online = True
+                backoff.reset()
 
     async def step(self, wait: int) -> None:
         if not self._settings.attests:
@@ -128,8 +129,10 @@ class HostAgent:
         for run_id in orders.offers:
             self._take(run_id)
         if orders.changes and not self._errands:
-            task = ChangeTask(orders.changes[0], self._home, self._gateway, self._present_keys, sandbox=self._sandbox)
-            self._errands[orders.changes[0]] = task = asyncio.create_task(task.run())
+            change = ChangeTask(
+                orders.changes[0], self._home, self._gateway, self._present_keys, allow_loopback=self._allow_loopback
+            )
+            self._errands[orders.changes[0]] = task = asyncio.create_task(change.run())
             task.add_done_callback(lambda _: self._errands.clear())
         if orders.update:
             probe = partial(self._gateway.call, "poll", Poll(report=self._report()), keys)
@@ -149,7 +152,9 @@ class HostAgent:
         return self._keys.current or self._first_keys
 
     def _limits(self) -> Limits:
-        return Limits(Policy.read(self._config / POLICY_FILE), Verdict.read(self._home), allow_loopback=self._sandbox)
+        return Limits(
+            Policy.read(self._config / POLICY_FILE), Verdict.read(self._home), allow_loopback=self._allow_loopback
+        )
 
     async def _attest(self) -> None:
         keys = self._keys.current or self._first_keys
@@ -214,7 +219,7 @@ class HostAgent:
             changes_key = sealing.recipient_of(lasting_key(self._home)) if policy.changes else ""
         except Failure as failure:
             if (error := str(failure)[:512]) != self._policy_error:
-                log.error("Nothing is allowed until this is mended: %s", error)
+                log.error("Nothing is allowed until this is fixed: %s", error)
         self._policy_error = error
         asked, outcome = files.read(self._home / REQUEST_FILE, Upgrade), files.read(self._home / OUTCOME_FILE, Outcome)
         return Report(
@@ -239,13 +244,13 @@ class HostAgent:
         self._keys = changed
 
 
-async def run(home: Path, *, sandbox: bool) -> None:
+async def run(home: Path, *, engine: Engine | None = None, allow_loopback: bool = False) -> None:
     settings = overrides.first_boot(home)
     runner = os.environ.get(RUNNER_VARIABLE) or settings.runner_image
-    engine = ProcessEngine() if sandbox else ContainerEngine(runner, home=home)
+    engine = engine or ContainerEngine(runner, home=home)
     try:
         async with GatewayClient(settings, home) as gateway, engine:
-            await HostAgent(home, settings, gateway, engine, sandbox=sandbox).run()
+            await HostAgent(home, settings, gateway, engine, allow_loopback=allow_loopback).run()
     except ssl.SSLError:
         raise Failure(f"the CAs in {home} are damaged; enrol the host again") from None
     except _RestartRequestedError:

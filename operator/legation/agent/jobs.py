@@ -18,6 +18,7 @@ from legation.errors import Failure
 from legation.protocol import sealing, work
 from legation.protocol.signing import PrivateKeys
 from legation.protocol.work import ClaimRequest, Credentials, Finish, Job, Part, Progress, Result, RunAction, Taken
+from legation.reasons import Reason
 
 log = logging.getLogger(__name__)
 
@@ -67,13 +68,19 @@ class Run:
                 if len(content := content + base64.b64decode(orjson.loads(part)["data"])) > work.MAX_CONTENT:
                     raise Failure("the playbook's tree is too large")
         except ValidationError:
-            return Result(succeeded=False, reason="RunnerFailed", message="The agent cannot read this job; upgrade it")
+            return Result(
+                succeeded=False, reason=Reason.RUNNER_FAILED, message="The agent cannot read this job; upgrade it"
+            )
         except Failure as error:
-            return Result(succeeded=False, reason="RunnerFailed", message=f"The job did not arrive: {error}"[:1000])
+            return Result(
+                succeeded=False, reason=Reason.RUNNER_FAILED, message=f"The job did not arrive: {error}"[:1000]
+            )
         try:
             allowed = limits()
         except Failure as error:
-            return Result(succeeded=False, reason="PolicyDenied", message=f"The agent allows nothing: {error}"[:1000])
+            return Result(
+                succeeded=False, reason=Reason.POLICY_DENIED, message=f"The agent allows nothing: {error}"[:1000]
+            )
         self._emit(f"{job.notice}\n" if job.notice else "")
         return await execute(job, credentials, content, engine=engine, limits=allowed, emit=self._emit)
 

@@ -12,13 +12,13 @@ from legation.api.base import Json, Key
 from legation.api.report import TOO_SOON, TargetReport, TargetReportSpec
 from legation.errors import Failure
 from legation.kube.client import FIELD_MANAGER, ApiError, Client
+from legation.kube.conflicts import retry_on_conflict
 from legation.kube.resources import Resource
 from legation.protocol import sealing
 
 log = logging.getLogger(__name__)
 
 _REPORTS = Resource(keys.API_VERSION, TargetReport.__name__, TargetReport.plural)
-_ATTEMPTS = 4
 _MOST_MANAGERS, _MOST_MANAGED = 8, 64 * 1024
 SPACING = 1.0
 """The seconds that the hub wants between two reports."""
@@ -42,21 +42,25 @@ class Connection:
         token = await self.client.token()
         claims = kubeconfig.read_claims(token) if token else None
         report = report.model_copy(update={"credential_id": claims and claims.id, "hub_digest": self.hub_digest})
-        for attempt in range(1, _ATTEMPTS + 1):
+
+        async def write() -> None:
+            body = await self.client.request("GET", _REPORTS.path(*self.target))
+            # By the hub's clock, so that a cluster whose own is wrong does not look disconnected.
+            moment = (times.now() + self.client.clock_offset()).replace(microsecond=0)
+            stamped = report.model_copy(update={"last_report_time": moment})
             try:
-                body = await self.client.request("GET", _REPORTS.path(*self.target))
-                # By the hub's clock, so that a cluster whose own is wrong does not look disconnected.
-                moment = (times.now() + self.client.clock_offset()).replace(microsecond=0)
-                stamped = report.model_copy(update={"last_report_time": moment})
                 await self.client.replace(_REPORTS, {"metadata": _tidied(body["metadata"]), "spec": stamped.wire()})
-                return
             except ApiError as error:
+                if error.status != 403 or TOO_SOON not in str(error):
+                    raise
                 # The last one may be from before a restart, or have gone through an API server with another clock.
-                too_soon = error.status == 403 and TOO_SOON in str(error)
-                if not (too_soon or error.status == 409) or attempt == _ATTEMPTS:
-                    remedy = f" ({_REMEDIES[error.status]})" if error.status in _REMEDIES and not too_soon else ""
-                    raise Failure(f"{error}{remedy}") from None
-                await asyncio.sleep(SPACING if too_soon else 0)
+                await asyncio.sleep(SPACING)
+                raise ApiError(409, str(error)) from None
+
+        try:
+            await retry_on_conflict(write)
+        except ApiError as error:
+            raise Failure(f"{error} ({_REMEDIES[error.status]})" if error.status in _REMEDIES else str(error)) from None
 
 
 def _tidied(metadata: Json) -> Json:

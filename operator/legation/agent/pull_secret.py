@@ -10,6 +10,7 @@ from legation.agent.link import Link
 from legation.api import names
 from legation.api.base import Json, Key
 from legation.api.report import PullSecretState
+from legation.backoff import Backoff
 from legation.errors import Failure
 from legation.kube import resources, secrets
 from legation.kube.client import ApiError, Client
@@ -39,17 +40,18 @@ class PullSecretUpdater:
         self._woken.set()
 
     async def run(self) -> None:
-        pause = _FIRST_PAUSE
+        backoff = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE)
         while True:
             self._woken.clear()
             if (state := await self._reconcile()) != self.state:
                 if state:
                     log.info("Pull login %s: %s", state.id, state.message or "it is in the pull Secret")
-                self.state, pause = state, _FIRST_PAUSE
+                self.state = state
+                backoff.reset()
                 self._changed()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), pause)
-            pause = _FIRST_PAUSE if self._woken.is_set() else min(pause * 2, _LONGEST_PAUSE)
+                await asyncio.wait_for(self._woken.wait(), backoff.next())
+                backoff.reset()
 
     async def _reconcile(self) -> PullSecretState | None:
         if (connection := self._link.connection) is None:

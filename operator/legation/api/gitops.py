@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from legation.api import keys, times
 from legation.api.base import Metadata
 from legation.api.run import AgentRun
-from legation.errors import Blocked
+from legation.errors import Stalled
+from legation.reasons import Reason
 
 _INSTANCE = "app.kubernetes.io/instance"
 _HELM_RELEASE = "meta.helm.sh/release-name"
@@ -32,15 +33,15 @@ def check_time(run: AgentRun, now: datetime) -> None:
     if (mark := _sync_mark(run.metadata)) is None:
         return
     if (run_at := run.spec.run_at) is None:
-        raise Blocked(
-            "RunAtRequired",
+        raise Stalled(
+            Reason.RUN_AT_REQUIRED,
             f"This run has {mark}, so {_SYNCED_BY[mark]} applies it, and would run it again on a rebuilt hub. Set "
             f"spec.runAt{' in place of spec.windowRef' if run.window_key else ''} to a time after it will be applied, "
             "or take the run out of Git and create it with kubectl, without that mark",
         )
     if run_at + _SKEW < (run.metadata.creation_timestamp or now):
-        raise Blocked(
-            "WindowPassed",
+        raise Stalled(
+            Reason.WINDOW_PASSED,
             f"{_SYNCED_BY[mark]} applied it after its spec.runAt, {times.stamp(run_at)}, so it may have run before and "
             "is never started. To run it, commit it under another name with a later runAt",
         )

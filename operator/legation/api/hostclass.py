@@ -117,7 +117,7 @@ class Account(Model):
     gcp: Gcp | None = None
     """Build hosts in Google Cloud."""
     local: Local | None = None
-    """Run hosts as processes. Only the sandbox offers this."""
+    """Run hosts as processes beside the operator. Only an operator with a plug-in for that accepts it."""
 
     @property
     def cloud(self) -> Cloud:

@@ -6,7 +6,8 @@ from ipaddress import ip_network
 
 from legation.api.host import AgentHost
 from legation.api.hostclass import AgentHostClass, AgentHostClassSpec, Cloud
-from legation.errors import Blocked
+from legation.errors import Blocked, Stalled
+from legation.reasons import Reason
 
 _DEFAULT_SIZES: dict[Cloud, str] = {"aws": "t3.medium", "azure": "Standard_B2s", "gcp": "e2-medium", "local": "process"}
 _AGENT_GIB = 0.5
@@ -52,7 +53,7 @@ def check(host: AgentHost, host_class: AgentHostClass, ranges: Sequence[str], ea
         return bool({"*", tenant.metadata.namespace} & set(spec.allowed_namespaces))
 
     def refuse(what: str) -> Blocked:
-        return Blocked("NotAllowed", f"AgentHostClass {name} {what}")
+        return Stalled(Reason.NOT_ALLOWED, f"AgentHostClass {name} {what}")
 
     if not admits(host):
         raise refuse(f"is not open to namespace {host.metadata.namespace}; its allowedNamespaces must list it")

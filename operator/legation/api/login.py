@@ -8,7 +8,8 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from legation import clientconfig, net, pki
-from legation.errors import Blocked
+from legation.errors import Stalled
+from legation.reasons import Reason
 
 KEY = "kubeconfig"
 _MAX_SIZE = 64 * 1024
@@ -39,7 +40,7 @@ class Login:
             return cls(*_parts(content))
         except ValueError as error:
             remedy = f"its key {KEY} must hold an https:// server, certificate-authority-data and a token"
-            raise Blocked("LoginInvalid", f"{where} {error}; {remedy}.") from None
+            raise Stalled(Reason.LOGIN_INVALID, f"{where} {error}; {remedy}.") from None
 
     def kubeconfig(self) -> bytes:
         cluster = {"server": self.server, "certificate-authority-data": base64.b64encode(self.ca.encode()).decode()}

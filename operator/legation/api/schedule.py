@@ -14,7 +14,8 @@ from cronsim import CronSim, CronSimError
 
 from legation.api import times
 from legation.api.window import ChangeWindowSpec, Occurrence
-from legation.errors import Blocked
+from legation.errors import Stalled
+from legation.reasons import Reason
 
 _WORDS = {
     "@hourly": "0 * * * *",
@@ -43,14 +44,14 @@ class Schedule:
             if next(CronSim(cron, datetime(2024, 1, 1, tzinfo=UTC)), None) is None:
                 raise CronSimError("no date matches it")
         except (CronSimError, ValueError) as error:
-            raise Blocked(
-                "InvalidSchedule", f"spec.schedule {spec.schedule!r} is not a cron schedule: {error}"
+            raise Stalled(
+                Reason.INVALID_SCHEDULE, f"spec.schedule {spec.schedule!r} is not a cron schedule: {error}"
             ) from None
         try:
             zone = ZoneInfo(spec.time_zone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
             message = f"spec.timeZone {spec.time_zone!r} is not an IANA time zone; write it like Europe/Berlin"
-            raise Blocked("InvalidSchedule", message) from None
+            raise Stalled(Reason.INVALID_SCHEDULE, message) from None
         return cls(cron, zone, times.parse_duration(spec.duration))
 
     def starts_after(self, moment: datetime) -> Iterator[datetime]:

@@ -22,7 +22,8 @@ from legation.api.base import (
     condition_column,
     rules,
 )
-from legation.errors import Blocked
+from legation.errors import Stalled
+from legation.reasons import Reason
 
 USERDATA_LIMIT = 64 * 1024
 
@@ -197,11 +198,15 @@ class Target(WithAgent):
         """Raises Blocked unless changes are on, for the installation and here."""
         changes, name = self.spec.changes, self.metadata.name
         if not installation:
-            raise Blocked("ChangesOff", "Changes are off in this installation; see the chart value changes.enabled")
+            raise Stalled(
+                Reason.CHANGES_OFF, "Changes are off in this installation; see the chart value changes.enabled"
+            )
         if changes is None or not changes.enabled:
-            raise Blocked("ChangesOff", f"Changes are off for Target {name}; see its spec.changes.enabled")
+            raise Stalled(Reason.CHANGES_OFF, f"Changes are off for Target {name}; see its spec.changes.enabled")
         if changes.read_login_secret_ref is None:
-            raise Blocked("NoLogin", f"Target {name} needs its read-only login first, in changes.readLoginSecretRef")
+            raise Stalled(
+                Reason.NO_LOGIN, f"Target {name} needs its read-only login first, in changes.readLoginSecretRef"
+            )
         return changes
 
     @property

@@ -1,16 +1,16 @@
 """Who may propose and decide a change, and what a Target must have for that."""
 
-from legation.admission.author import Author
 from legation.admission.refusals import BadRequestError, ForbiddenError, need_secret, same_spec
 from legation.api import keys, login, times
 from legation.api.change import ClusterChange
 from legation.api.login import Login
 from legation.api.target import Target
+from legation.changeset import validation
 from legation.errors import Blocked
+from legation.hub.author import Author
 from legation.hub.context import Hub
 from legation.hub.resources import resource_of
 from legation.kube import resources, secrets
-from legation.changeset import validation
 
 _DECISIONS = (keys.APPROVED_BY, keys.REJECTED_BY)
 _FINAL = (keys.PROPOSED_BY, keys.DECIDED, keys.BOOKED, *_DECISIONS)
@@ -18,10 +18,11 @@ _MACHINES = ("system:serviceaccount:", "system:node:", "system:bootstrap:", "sys
 
 
 class ChangeRules:
-    def __init__(self, hub: Hub, *, enabled: bool, hold: bool) -> None:
+    def __init__(self, hub: Hub, *, enabled: bool) -> None:
         self._client = hub.client
         self._enabled = enabled
-        self._hold = hold
+        self._hold = hub.hold
+        self._now = hub.now
 
     def stamps(self, author: Author, new: ClusterChange, old: ClusterChange | None) -> dict[str, str]:
         """The annotations that the mutating webhook writes, over whatever was sent."""
@@ -29,22 +30,26 @@ class ChangeRules:
         if old is None:
             return {} if keys.BOOKED in notes else {keys.PROPOSED_BY: author.name}
         if _decisions(new) and not _decisions(old):
-            return {keys.DECIDED: f"{times.stamp(times.now())} {old.status.preview_digest or ''}"}
+            return {keys.DECIDED: f"{times.stamp(self._now())} {old.status.preview_digest or ''}"}
         return {}
 
     async def change(self, author: Author, new: ClusterChange, old: ClusterChange | None) -> None:
         notes = new.metadata.annotations
         try:
-            validation.check_size(new.spec.steps)  # also of a restored change, which is never screened
+            validation.check_size(new.spec.steps)  # also of a restored change, which is never validated
         except Blocked as error:
             raise BadRequestError(str(error)) from None
         if old is None:
             if keys.BOOKED in notes:
                 if not await author.may_approve(new.key):  # it could claim any approval and outcome
-                    raise ForbiddenError(f"restoring a change that has {keys.BOOKED} needs the verb {keys.APPROVE_VERB}")
+                    raise ForbiddenError(
+                        f"restoring a change that has {keys.BOOKED} needs the verb {keys.APPROVE_VERB}"
+                    )
                 author.warnings.append(f"it has the annotation {keys.BOOKED}, so it is only a record, and never runs")
             elif _decisions(new) or keys.DECIDED in notes:
-                raise BadRequestError("a change cannot be decided as it is proposed; somebody else does that afterwards")
+                raise BadRequestError(
+                    "a change cannot be decided as it is proposed; somebody else does that afterwards"
+                )
             elif notes.get(keys.PROPOSED_BY) != author.name:
                 raise ForbiddenError(f"{keys.PROPOSED_BY} must be the proposer's own name")
             else:
@@ -114,8 +119,10 @@ class ChangeRules:
         if made[0] == keys.APPROVED_BY and author.name == old.metadata.annotations.get(keys.PROPOSED_BY):
             raise ForbiddenError("whoever proposed a change cannot approve it")
         status = old.status
-        if status.phase not in (None, "Proposed") or (status.expires_at and times.now() >= status.expires_at):
-            raise BadRequestError(f"it is {'Expired' if status.phase == 'Proposed' else status.phase}; propose it again")
+        if status.phase not in (None, "Proposed") or (status.expires_at and self._now() >= status.expires_at):
+            raise BadRequestError(
+                f"it is {'Expired' if status.phase == 'Proposed' else status.phase}; propose it again"
+            )
         if made[0] == keys.APPROVED_BY and status.preview_digest is None:
             raise BadRequestError("it has no preview yet, and an approval is for a preview; see `legation change show`")
 

@@ -5,14 +5,12 @@ from legation.api.base import Key, LocalRef
 from legation.api.change import ClusterChange
 from legation.api.login import Login
 from legation.api.target import Changes
-from legation.changes.records import ChangeSettings
-from legation.errors import Blocked
+from legation.changes.settings import ChangeSettings
+from legation.changeset import validation
+from legation.errors import Stalled, Waiting
 from legation.hub.context import Hub
 from legation.kube import resources, secrets
-from legation.changeset import validation
-
-PASSING = frozenset({"TargetNotFound", "SecretNotFound", "AgentHostNotFound", "ClusterUnreachable", "AwaitingAgent"})
-"""Reasons for which a change waits, until it expires."""
+from legation.reasons import Reason
 
 
 class Logins:
@@ -20,37 +18,43 @@ class Logins:
         self._hub = hub
         self._settings = settings
 
-    def setup(self, key: Key) -> Changes:
+    def settings_of(self, key: Key) -> Changes:
         """Raises Blocked unless changes are on, for the installation and for this Target."""
         if (target := self._hub.cache.targets.get(key)) is None:
-            raise Blocked("TargetNotFound", f"Target {key[1]} does not exist")
+            raise Waiting(Reason.TARGET_NOT_FOUND, f"Target {key[1]} does not exist")
         changes = target.changes_in_force(installation=self._settings.enabled)
         if changes.runner is not None:
             if (host := self._hub.cache.hosts.get((key[0], changes.runner.agent_host_ref.name))) is None:
-                raise Blocked("AgentHostNotFound", f"AgentHost {changes.runner.agent_host_ref.name} does not exist")
+                raise Waiting(
+                    Reason.AGENT_HOST_NOT_FOUND, f"AgentHost {changes.runner.agent_host_ref.name} does not exist"
+                )
             if host.class_key is not None:
-                raise Blocked("NotAllowed", "changes.runner must name a self-hosted AgentHost, whose disk is yours")
+                raise Stalled(
+                    Reason.NOT_ALLOWED, "changes.runner must name a self-hosted AgentHost, whose disk is yours"
+                )
         return changes
 
-    def cleared(self, change: ClusterChange) -> Changes:
-        changes = self.setup(change.target_key)
+    def validated(self, change: ClusterChange) -> Changes:
+        changes = self.settings_of(change.target_key)
         validation.validate(change.spec.steps, changes.namespaces)
         return changes
 
     async def read(self, key: Key, ref: LocalRef | None) -> Login:
         if ref is None:
-            raise Blocked("NoLogin", f"Target {key[1]} needs changes.readLoginSecretRef, and loginSecretRef or runner")
+            raise Stalled(
+                Reason.NO_LOGIN, f"Target {key[1]} needs changes.readLoginSecretRef, and loginSecretRef or runner"
+            )
         if (secret := await self._hub.client.get(resources.SECRETS, (key[0], ref.name))) is None:
-            raise Blocked("SecretNotFound", f"Secret {ref.name} does not exist")
+            raise Waiting(Reason.SECRET_NOT_FOUND, f"Secret {ref.name} does not exist")
         return Login.read(secrets.decode(secret).get(login.KEY), f"Secret {ref.name}")
 
     async def reader(self, key: Key, changes: Changes) -> Login:
         found = await self.read(key, changes.read_login_secret_ref)
-        if changes.login_secret_ref and names.digest(found.token) == await self.mark(key, changes):
-            raise Blocked("SameLogin", "The read-only login has the token of the changes login; give it its own")
+        if changes.login_secret_ref and names.digest(found.token) == await self.digest(key, changes):
+            raise Stalled(Reason.SAME_LOGIN, "The read-only login has the token of the changes login; give it its own")
         return found
 
-    async def mark(self, key: Key, changes: Changes) -> str:
+    async def digest(self, key: Key, changes: Changes) -> str:
         """Names the changes login, without using it."""
         if changes.runner is not None:
             return names.digest(changes.runner.model_dump_json())

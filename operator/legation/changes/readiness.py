@@ -1,76 +1,66 @@
-"""Whether a Target can take changes. The outcome is a remark that the Target reconciler writes."""
+"""The reconciler of a Target's logins for changes.
+
+Watches: Targets with `spec.changes`, and changes as they end. It also runs on a timer, since Secrets are not watched.
+
+Writes: the condition ChangesReady, as a result that the Target reconciler puts into the status.
+"""
 
 from datetime import datetime, timedelta
 
-from legation.api import conditions, names, times
+from legation.api import conditions, names
 from legation.api.base import Key
-from legation.api.target import Target
-from legation.changes.records import ChangeRecords
 from legation.changes.logins import Logins
-from legation.errors import Blocked
+from legation.changes.records import ChangeRecords
+from legation.errors import Blocked, Stalled, Waiting
 from legation.hub.context import Hub
-from legation.hub.watches import edited
 from legation.kube.client import ApiError
-from legation.kube.queue import WorkQueue
 from legation.kube.remote import Remote
+from legation.reasons import Reason
 
 _TYPE = conditions.CHANGES_READY
 _RECHECK = timedelta(minutes=5)
 
 
-class Readiness:
+class ReadinessReconciler:
     def __init__(self, hub: Hub, records: ChangeRecords, logins: Logins) -> None:
         self._hub = hub
         self._records = records
         self._logins = logins
-        self.queue = WorkQueue(
-            "changes-logins",
-            self._reconcile,
-            lambda: [t.key for t in hub.cache.targets if t.spec.changes],
-            group_workers=4,
-            max_backoff=60,
-        )
-        hub.cache.targets.listen(self._target_changed)
-        records.informer.listen(
-            lambda _, old, new: self.queue.add(new.value.target) if new and new.value.ending else None
-        )
 
-    async def _reconcile(self, key: Key) -> datetime | None:
+    async def reconcile(self, key: Key) -> datetime | None:
         if (target := self._hub.cache.targets.get(key)) is None or target.spec.changes is None:
-            self._hub.remarks.drop(key, _TYPE)
+            self._hub.results.changes_ready.remove(key)
             return None
         try:
             await self._check(key)
         except Blocked as error:
-            self._hub.remarks.make(target, conditions.false(_TYPE, error.reason, f"{str(error).rstrip('.')}."))
-            if error.reason == "ChangesOff":
+            self._hub.results.changes_ready.set(
+                target, conditions.false(_TYPE, error.reason, f"{str(error).rstrip('.')}.")
+            )
+            if error.reason == Reason.CHANGES_OFF:
                 return None
             raise
-        self._hub.remarks.make(target, conditions.true(_TYPE, "Enabled", "Changes may be proposed."))
-        return times.now() + _RECHECK
+        self._hub.results.changes_ready.set(target, conditions.true(_TYPE, Reason.ENABLED, "Changes may be proposed."))
+        return self._hub.now() + _RECHECK
 
     async def _check(self, key: Key) -> None:
         """The changes login is for approved changes alone, so only one of those can show that it is dead."""
-        changes = self._logins.setup(key)
+        changes = self._logins.settings_of(key)
         reader = await self._logins.reader(key, changes)
-        marks = {"changes": await self._logins.mark(key, changes), "read-only": names.digest(reader.token)}
+        marks = {"changes": await self._logins.digest(key, changes), "read-only": names.digest(reader.token)}
         for which, mark in marks.items():
             uses = (stored.value for stored in self._records.by_target[key] if stored.value.login == mark)
             last = max(uses, key=lambda record: str(record.heard_at), default=None)
-            if last is not None and last.journal.reason == "LoginRejected":
+            if last is not None and last.journal.reason == Reason.LOGIN_REJECTED:
                 message = f"The cluster refused the {which} login for {last.change[1]}; replace it"
-                raise Blocked("LoginRejected", message)
+                raise Stalled(Reason.LOGIN_REJECTED, message)
         if changes.runner is None:
             try:
                 async with Remote(reader.server, reader.ca, reader.token) as cluster:
                     await cluster.request("GET", "/version")
             except ApiError as error:
                 if error.status == 401:
-                    raise Blocked(
-                        "LoginRejected", "The cluster no longer accepts the read-only login; replace it"
+                    raise Stalled(
+                        Reason.LOGIN_REJECTED, "The cluster no longer accepts the read-only login; replace it"
                     ) from None
-                raise Blocked("ClusterUnreachable", str(error)) from None
-
-    def _target_changed(self, key: Key, old: Target | None, new: Target | None) -> None:
-        if edited(old, new) and any(form and form.spec.changes for form in (old, new)):
-            self.queue.add(key)
+                raise Waiting(Reason.CLUSTER_UNREACHABLE, str(error)) from None

@@ -1,23 +1,16 @@
 """What the hub must not forget about a change."""
 
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from legation.api import names
 from legation.api.base import Changeable, Key
 from legation.api.change import Phase, Preview
 from legation.errors import Blocked
+from legation.hub.cache import Cache
 from legation.hub.record_format import Format
 from legation.hub.secret_store import SecretStore
-from legation.hub.context import Hub
 from legation.protocol.changes import Journal
-
-
-@dataclass(frozen=True)
-class ChangeSettings:
-    enabled: bool
-    proposal_life: timedelta
-    approval_life: timedelta
+from legation.reasons import Reason
 
 
 class ChangeRecord(Changeable):
@@ -55,7 +48,7 @@ class ChangeRecord(Changeable):
         return self if self.claim else self.ended(phase, error.reason, str(error))
 
     def with_journal(self, journal: Journal, now: datetime) -> "ChangeRecord":
-        ending = ("Applied" if journal.reason == "Applied" else "Failed") if journal.reason else None
+        ending = ("Applied" if journal.reason == Reason.APPLIED else "Failed") if journal.reason else None
         return self.but(journal=journal, heard_at=now, ending=ending)
 
 
@@ -67,8 +60,8 @@ FORMAT = Format(
 
 
 class ChangeRecords(SecretStore[ChangeRecord]):
-    def __init__(self, hub: Hub) -> None:
-        super().__init__(hub, "change", FORMAT)
+    def __init__(self, cache: Cache) -> None:
+        super().__init__(cache, "change", FORMAT)
         self.by_change = self.informer.index(lambda stored: stored.value.change)
         self.by_target = self.informer.index(lambda stored: stored.value.target)
         self.open_by_runner = self.informer.index(lambda stored: None if stored.value.ending else stored.value.runner)

@@ -11,14 +11,14 @@ from legation.api.base import Json
 from legation.api.change import KINDS, MAX_DIFF, Preview, Step, StepResult, Subject
 from legation.api.login import Login
 from legation.api.text import printable
-from legation.errors import Blocked
+from legation.changeset import diffs, validation
+from legation.errors import Blocked, Stalled, Waiting
 from legation.kube.client import ApiError
 from legation.kube.remote import Remote
 from legation.kube.resources import Resource
-from legation.changeset import diffs
-from legation.changeset import validation
 from legation.protocol.changes import Journal
 from legation.protocol.masking import masked
+from legation.reasons import Reason
 
 _HEADING = 3  # the lines of a unified diff before its first change
 _WHEN_CARRIED_OUT = "(the time at which it is carried out)"
@@ -54,7 +54,7 @@ async def preview(login: Login, steps: Sequence[Step], change_id: str) -> tuple[
         for step in steps:
             subject, found = step.subject, await _read(cluster, step.subject)
             if bool(found) == (subject.verb == "create"):
-                raise Blocked("PreviewFailed", f"{subject}: it {'exists already' if found else 'does not exist'}")
+                raise Stalled(Reason.PREVIEW_FAILED, f"{subject}: it {'exists already' if found else 'does not exist'}")
             request = _request(step, found, change_id, _WHEN_CARRIED_OUT)
             # From what earlier steps leave, or one that undoes them would show no diff.
             before = {} if request.method == "POST" else patched.get(request.path, found)
@@ -65,7 +65,7 @@ async def preview(login: Login, steps: Sequence[Step], change_id: str) -> tuple[
             if len(shown := diffs.fitting(lines, MAX_DIFF)) < len(lines):
                 if after:
                     too_long = f"its diff is over {MAX_DIFF // 1024} KiB, too long to approve"
-                    raise Blocked("PreviewFailed", f"{subject}: {too_long}")
+                    raise Stalled(Reason.PREVIEW_FAILED, f"{subject}: {too_long}")
                 warnings.append(_left_out(subject, lines, len(shown)))
             uid, diff = found.get("metadata", {}).get("uid", ""), "".join(shown)
             previews.append(
@@ -103,29 +103,29 @@ async def execute(
             try:
                 await request.send(cluster, dry=False)
             except ApiError as error:
-                failure = _blocked(step.subject, error, "StepFailed")
+                failure = _blocked(step.subject, error, Reason.STEP_FAILED)
                 if 400 <= error.status < 500:  # otherwise it may have been applied
                     results[number] = StepResult(state="Failed", message=str(failure)[:1000])
                 await note(failure.reason, str(failure))
                 return
             results[number] = StepResult(state="Applied")
-        await note("Applied", "Every step is applied")
+        await note(Reason.APPLIED, "Every step is applied")
 
 
 async def _rehearse(cluster: Remote, step: Step, seen: Preview, change_id: str) -> _Request:
     subject = step.subject
     found = await _read(cluster, subject) if subject.verb != "create" else {}
     if found.get("metadata", {}).get("uid", "") != seen.uid or _digest(found) != seen.digest:
-        raise Blocked("ObjectChanged", f"{subject}: it has been replaced, deleted or edited since the preview")
+        raise Stalled(Reason.OBJECT_CHANGED, f"{subject}: it has been replaced, deleted or edited since the preview")
     request = _request(step, found, change_id, times.stamp(times.now()))
     try:
         result = await request.send(cluster, dry=True)
     except ApiError as error:
-        raise _blocked(subject, error, "DryRunFailed") from None
+        raise _blocked(subject, error, Reason.DRY_RUN_FAILED) from None
     try:
-        validation.screen_result(found, result if request.method != "DELETE" else found)
+        validation.validate_result(found, result if request.method != "DELETE" else found)
     except Blocked as error:
-        raise Blocked(error.reason, f"{subject} {error}") from None
+        raise error.reworded(f"{subject} {error}") from None
     return request
 
 
@@ -161,9 +161,9 @@ async def _read(cluster: Remote, subject: Subject) -> Json:
     except ApiError as error:
         if error.status == 404:
             return {}
-        raise _blocked(subject, error, "ReadRefused") from None
+        raise _blocked(subject, error, Reason.READ_REFUSED) from None
     if not all(isinstance(found.get(part, {}), dict) for part in ("metadata", "spec")):
-        raise Blocked("ReadRefused", f"{subject}: the server's answer is not such an object")
+        raise Stalled(Reason.READ_REFUSED, f"{subject}: the server's answer is not such an object")
     return found
 
 
@@ -173,8 +173,9 @@ def _resource(kind: str) -> Resource:
 
 def _blocked(subject: Subject, error: ApiError, reason: str) -> Blocked:
     if error.status == 401:
-        return Blocked("LoginRejected", f"{subject}: the cluster no longer accepts the login's token; replace it")
-    return Blocked("ClusterUnreachable" if error.status == 0 else reason, f"{subject}: {masked(str(error)[:900])}")
+        return Stalled(Reason.LOGIN_REJECTED, f"{subject}: the cluster no longer accepts the login's token; replace it")
+    message = f"{subject}: {masked(str(error)[:900])}"
+    return Waiting(Reason.CLUSTER_UNREACHABLE, message) if error.status == 0 else Stalled(reason, message)
 
 
 def _digest(body: Json) -> str:
@@ -186,9 +187,11 @@ def _check_restart(subject: Subject, workload: Json) -> None:
     """The new annotation would be accepted, and no pod would be replaced."""
     if _part(workload, "spec").get("paused"):
         remedy = "resume it first, or in an earlier step that patches spec.paused to false"
-        raise Blocked("PreviewFailed", f"{subject}: a paused Deployment cannot be restarted; {remedy}")
+        raise Stalled(Reason.PREVIEW_FAILED, f"{subject}: a paused Deployment cannot be restarted; {remedy}")
     if _update_strategy(workload).get("type") == "OnDelete":
-        raise Blocked("PreviewFailed", f"{subject}: its updateStrategy is OnDelete, so propose to delete its Pods")
+        raise Stalled(
+            Reason.PREVIEW_FAILED, f"{subject}: its updateStrategy is OnDelete, so propose to delete its Pods"
+        )
 
 
 def _update_strategy(workload: Json) -> Json:

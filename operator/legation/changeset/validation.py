@@ -9,7 +9,8 @@ import orjson
 from legation.api.base import LABEL, Json
 from legation.api.bounds import MAX_DEPTH, is_too_deep
 from legation.api.change import KINDS, SPEC_LIMIT, Step
-from legation.errors import Blocked
+from legation.errors import Blocked, Stalled
+from legation.reasons import Reason
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MAX_DEPTH = 32
@@ -49,9 +50,9 @@ def validate(steps: Sequence[Step], namespaces: Collection[str] | None) -> None:
     check_size(steps)
     for number, step in enumerate(steps):
         try:
-            _screen(step, namespaces)
+            _validate(step, namespaces)
         except Blocked as error:
-            raise Blocked(error.reason, f"steps[{number}] {error}") from None
+            raise error.reworded(f"steps[{number}] {error}") from None
 
 
 def check_size(steps: Sequence[Step]) -> None:
@@ -66,7 +67,7 @@ def _body(step: Step) -> Json | None:
     return step.create.manifest if step.create else step.patch.patch if step.patch else None
 
 
-def _screen(step: Step, namespaces: Collection[str] | None) -> None:
+def _validate(step: Step, namespaces: Collection[str] | None) -> None:
     subject = step.subject
     if subject.kind not in KINDS:
         raise _refusal(f"is for the kind {subject.kind!r}, which is never changed; the kinds are {', '.join(KINDS)}")
@@ -101,7 +102,7 @@ def _screen(step: Step, namespaces: Collection[str] | None) -> None:
             raise _refusal(f"sets replicas, which must be from 0 to {_MAX_REPLICAS}")
 
 
-def screen_result(before: Json, after: Json) -> None:
+def validate_result(before: Json, after: Json) -> None:
     """Checks what the server would store, so that no default, webhook or way of writing a patch gets round it."""
     if gained := powers(after) - powers(before):
         raise _refusal(f"would give it {min(gained)[0]}, which is refused")
@@ -156,4 +157,4 @@ def _fields(body: Json) -> Iterator[tuple[tuple[str, ...], Any]]:
 
 
 def _refusal(message: str) -> Blocked:
-    return Blocked("Refused", message)
+    return Stalled(Reason.REFUSED, message)

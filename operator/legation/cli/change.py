@@ -7,6 +7,7 @@ import typer
 
 from legation.cli.common import Context, Kubeconfig, Namespace, connect, fetch, print_manifests, printable, run
 from legation.errors import Failure
+from legation.reasons import Reason
 
 if TYPE_CHECKING:
     from legation.api.change import ClusterChange
@@ -241,7 +242,7 @@ def check(
         async with await connect(kubeconfig, context) as client:
             subject = await fetch(client, Target, namespace, target or "")
             shown = subject.status.condition(conditions.CHANGES_READY)
-            if shown is not None and shown.reason == "ChangesOff":
+            if shown is not None and shown.reason == Reason.CHANGES_OFF:
                 raise Failure(f"a saved login is not used now. {shown.message}")
             setup = subject.changes_in_force(installation=True)
             for title, ref in (

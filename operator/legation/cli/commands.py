@@ -49,22 +49,22 @@ def command(verb: str, noun: str) -> Callable[..., None]:
     ) -> None:
         from legation.client.commands import COMMANDS
 
-        directive: Command[Any] = COMMANDS[verb, noun]
+        command: Command[Any] = COMMANDS[verb, noun]
         selection = Selection(names, selector, every, namespace, everywhere)
 
         async def choose() -> list["WithAgent"]:
             async with await connect(kubeconfig, context) as client:
-                return await selection.some(client, directive.kind)
+                return await selection.some(client, command.kind)
 
         async def carry_out() -> None:
             async with await connect(kubeconfig, context) as client:
-                told, failed = await _annotate(client, verb, directive, chosen, named=bool(names))
+                told, failed = await _annotate(client, verb, command, chosen, named=bool(names))
                 started, lost = time.monotonic(), list["WithAgent"]()
                 if verb == "revoke":
-                    told, lost = await _confirm_revocations(client, directive, selection, told, timeout)
+                    told, lost = await _confirm_revocations(client, command, selection, told, timeout)
                 if wait:
                     seconds = timeout or _WAIT_SECONDS
-                    lost += await _follow(client, verb, directive, selection, told, started, seconds)
+                    lost += await _follow(client, verb, command, selection, told, started, seconds)
                 if lost:
                     raise Failure(f"not confirmed: {_listed(lost)}; see above")
                 if failed:
@@ -79,19 +79,19 @@ def command(verb: str, noun: str) -> Callable[..., None]:
 
 
 async def _annotate(
-    client: "Client", verb: str, directive: "Directive[Any]", chosen: list["WithAgent"], *, named: bool
+    client: "Client", verb: str, command: "Command[Any]", chosen: list["WithAgent"], *, named: bool
 ) -> tuple[list["WithAgent"], int]:
     """One that is refused does not keep the others from being revoked."""
     from legation.kube.client import ApiError
 
     told, failed = [], 0
     for one in chosen:
-        if not directive.needs(one):
-            say(one, f"Skipped: {directive.lacking}.")
-            failed += named and not directive.lifts
+        if not command.needs(one):
+            say(one, f"Skipped: {command.lacking}.")
+            failed += named and not command.lifts
             continue
         try:
-            told.append(await directive.give(client, one))
+            told.append(await command.give(client, one))
             say(
                 one,
                 "Waiting for the operator to revoke it." if verb == "revoke" else f"The order to {verb} it is given.",
@@ -103,7 +103,7 @@ async def _annotate(
 
 
 async def _confirm_revocations(
-    client: "Client", directive: "Directive[Any]", selection: Selection, told: list["WithAgent"], timeout: int | None
+    client: "Client", command: "Command[Any]", selection: Selection, told: list["WithAgent"], timeout: int | None
 ) -> tuple[list["WithAgent"], list["WithAgent"]]:
     """Those that are cut off, and those that may not be. With no `timeout`, each confirmation renews the wait."""
     import asyncio
@@ -115,7 +115,7 @@ async def _confirm_revocations(
     deadline, cause = time.monotonic() + patience, "The operator has not confirmed it"
     while waiting:
         try:
-            present = await selection.again(client, directive.kind, waiting.values())
+            present = await selection.again(client, command.kind, waiting.values())
         except ApiError as error:
             cause = f"It cannot be checked ({error})"
             break
@@ -135,7 +135,7 @@ async def _confirm_revocations(
 async def _follow(
     client: "Client",
     verb: str,
-    directive: "Directive[Any]",
+    command: "Command[Any]",
     selection: Selection,
     told: list["WithAgent"],
     started: float,
@@ -149,14 +149,14 @@ async def _follow(
     waiting, said, deadline = {one.metadata.uid: one for one in told}, dict[str, str](), started + seconds
     lost = []
     while waiting:
-        present = await selection.again(client, directive.kind, waiting.values())
+        present = await selection.again(client, command.kind, waiting.values())
         for uid, then in list(waiting.items()):
             if (now := present.get(uid)) is None:
                 say(then, "It was deleted meanwhile.")
                 lost.append(waiting.pop(uid))
                 continue
             shown = now.status.condition(conditions.CREDENTIAL_READY) or now.status.condition(conditions.READY)
-            if await directive.is_confirmed(client, then, now):
+            if await command.is_confirmed(client, then, now):
                 say(waiting.pop(uid), "Confirmed.")
             elif shown and verb not in _CUTTING_OFF and _stays_in_error(now):
                 say(now, f"It is in Error. {shown.message}")

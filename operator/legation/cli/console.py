@@ -28,7 +28,10 @@ def console(
     async def serve() -> None:
         async with await connect(kubeconfig, context) as client:
             view = View(
-                client, namespace_of(client, namespace), partial(spire_client.ask, client, via=via), everywhere=everywhere
+                client,
+                namespace_of(client, namespace),
+                partial(spire_client.ask, client, via=via),
+                everywhere=everywhere,
             )
             await server.serve(view, port, typer.echo)
 

@@ -11,6 +11,7 @@ from legation.delivery.encryption import DeliveryKey
 from legation.errors import Blocked, Failure
 from legation.kube.client import ApiError, Client
 from legation.kube.resources import SECRETS
+from legation.reasons import Reason
 
 _LOOKS, _PAUSE = 40, 0.25  # the operator makes the key a moment after the Target
 
@@ -57,7 +58,7 @@ async def _secret(client: Client, target: Target) -> Json | str:
                 "Or add --no-key, and have somebody who may read it apply the output of --key-only"
             ) from None
         state = (await fetch(client, Target, *target.key)).status.condition(conditions.CREDENTIAL_READY)
-        if state and state.reason == "Disabled":
+        if state and state.reason == Reason.DISABLED:
             return f"Target {name} has no delivery key, since the hub's agent credentials are off"
         await asyncio.sleep(_PAUSE)
     raise Failure(

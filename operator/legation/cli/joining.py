@@ -16,9 +16,9 @@ from legation.errors import Failure
 from legation.hub.resources import resource_of
 from legation.kube import resources, secrets
 from legation.kube.client import ApiError, Client
+from legation.kube.conflicts import retry_on_conflict
 from legation.protocol import pull_login, sealing
 
-_ATTEMPTS = 5
 _AGENT_CHART = _USUAL_NAMESPACE = "legation-agent"
 
 
@@ -117,25 +117,24 @@ def new_key(agents: Sequence[Release], *, flux_namespace: str, asked: str | None
 
 async def set_recipient(client: Client, target: Target, recipient: str, *, replace: bool) -> None:
     """Only on the version that was read, so that of two people who join at once, one is told."""
-    for attempt in range(1, _ATTEMPTS + 1):
+
+    async def write() -> None:
         if target.spec.credential_recipient and not replace:
             raise Failure(
                 f"Target {target.key[1]} is already sealed to a key. Leave out --sealed to print the Flux objects "
                 "alone, or add --replace-key to make a new key and rotate the token"
             )
         read = {"resourceVersion": target.metadata.resource_version}
-        try:
-            stored = await client.patch(
-                resource_of(Target), target.key, {"metadata": read, "spec": {"credentialRecipient": recipient}}
-            )
-        except ApiError as error:
-            if error.status != 409 or attempt == _ATTEMPTS:
-                raise
-            target = await fetch(client, Target, *target.key)
-        else:
-            if Target.model_validate(stored).spec.credential_recipient != recipient:
-                raise Failure("the hub's CRD does not know spec.credentialRecipient; upgrade Legation there")
-            return
+        patch = {"metadata": read, "spec": {"credentialRecipient": recipient}}
+        stored = await client.patch(resource_of(Target), target.key, patch)
+        if Target.model_validate(stored).spec.credential_recipient != recipient:
+            raise Failure("the hub's CRD does not know spec.credentialRecipient; upgrade Legation there")
+
+    async def refresh() -> None:
+        nonlocal target
+        target = await fetch(client, Target, *target.key)
+
+    await retry_on_conflict(write, refresh)
 
 
 @contextmanager

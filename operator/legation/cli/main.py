@@ -7,8 +7,23 @@ from typing import Annotated
 import typer
 
 from legation import __version__
-from legation.cli import change, console, doctor, host, identity, operator, publish, run, sandbox, serve, spire, status, target, trust
-from legation.cli import commands
+from legation.cli import (
+    change,
+    commands,
+    console,
+    doctor,
+    host,
+    identity,
+    operator,
+    publish,
+    run,
+    sandbox,
+    serve,
+    spire,
+    status,
+    target,
+    trust,
+)
 from legation.errors import Failure
 
 app = typer.Typer(
@@ -31,9 +46,9 @@ app.add_typer(run.app, name="run")
 app.add_typer(change.app, name="change")
 app.add_typer(trust.app, name="trust")
 app.add_typer(spire.app, name="spire")
-app.command()(operator.operator)
 app.add_typer(serve.agent, name="agent")
 identity.add_options(app)
+app.command()(operator.operator)
 
 
 def _show_version(wanted: bool) -> None:

@@ -41,8 +41,8 @@ def logs(
 @app.command()
 def cancel(name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Cancel a run, whether it waits or is running."""
-    from legation.client import actions
     from legation.api.run import AgentRun
+    from legation.client import actions
 
     async def annotate() -> None:
         async with await connect(kubeconfig, context) as client:
@@ -86,8 +86,8 @@ def playbook(
 
     from legation.api.run import AgentRun
     from legation.cli import extra_vars
-    from legation.hub.resources import resource_of
     from legation.client.actions import words
+    from legation.hub.resources import resource_of
 
     if (region or network) and not cloud:
         raise Failure("--region and --network need --cloud")

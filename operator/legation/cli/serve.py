@@ -85,8 +85,9 @@ def host(
 ) -> None:
     """Enrol with the hub's gateway, and carry out the runs that it offers."""
     from legation.agent import host
+    from legation.agent.execution import ProcessEngine
 
-    serve(host.run(home, sandbox=sandbox), log_level)
+    serve(host.run(home, engine=ProcessEngine() if sandbox else None, allow_loopback=sandbox), log_level)
 
 
 @agent.command()

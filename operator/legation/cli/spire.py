@@ -21,7 +21,7 @@ AgentId = Annotated[str, typer.Argument(help="The agent's SPIFFE ID, as `legatio
 
 
 def _ask(
-    topic: "Topic", kubeconfig: Path | None, context: str | None, via: str | None, **question: Any
+    topic: "AdminAction", kubeconfig: Path | None, context: str | None, via: str | None, **question: Any
 ) -> list[dict[str, Any]]:
     from legation.cli import spire_client
     from legation.protocol.spire_admin import AdminRequest
@@ -29,7 +29,9 @@ def _ask(
     async def pages() -> list[dict[str, Any]]:
         async with await connect(kubeconfig, context) as client:
             # Unchecked here, so that the gateway's word on a value that is too long is the only one.
-            return [page async for page in spire_client.ask(client, topic, AdminRequest.model_construct(**question), via)]
+            return [
+                page async for page in spire_client.ask(client, topic, AdminRequest.model_construct(**question), via)
+            ]
 
     return run(pages())
 
@@ -158,8 +160,8 @@ def _write_secret(path: Path, content: bytes) -> None:
         raise Failure(f"cannot write {path}: {error.strerror}") from None
 
 
-@app.command(hidden=True)
-def keeper(
+@app.command("keeper", hidden=True)
+def run_sidecar(
     socket: Annotated[Path, typer.Option(help="The server's admin socket.")],
     namespace: Annotated[str, typer.Option(help="The operator's namespace.")],
     secret: Annotated[str, typer.Option(help="The Secret there for the operator's identity.")],
@@ -168,12 +170,11 @@ def keeper(
     screen_port: Annotated[int, typer.Option(help="The loopback port by which the server reaches them.")] = 8083,
     service_account_dir: AccountDir = POD_ACCOUNT,
 ) -> None:
-    """Run beside the SPIRE server: keep the operator's admin identity current, and screen what Targets tell it."""
+    """Run beside the SPIRE server: keep the operator's admin identity current, and check what Targets tell it."""
     import asyncio
 
     from legation.kube.client import Client
-    from legation.spire import cluster_proxy
-    from legation.spire import sidecar
+    from legation.spire import cluster_proxy, sidecar
 
     elsewhere, _, name = bundle_config_map.partition("/")
 

@@ -15,12 +15,14 @@ from legation.hub.resources import resource_of
 from legation.kube.client import ApiError, Client
 from legation.net import proxy_for
 from legation.protocol import spire_admin
-from legation.protocol.spire_admin import AdminRequest, AdminAction
+from legation.protocol.spire_admin import AdminAction, AdminRequest
 
 _SHORTEST_TOKEN = timedelta(minutes=10)
 
 
-async def ask(client: Client, topic: AdminAction, question: AdminRequest, via: str | None = None) -> AsyncIterator[Json]:
+async def ask(
+    client: Client, topic: AdminAction, question: AdminRequest, via: str | None = None
+) -> AsyncIterator[Json]:
     """Each page of the answer. `via` is another way to the same gateway, such as a forwarded port."""
     role = spire_admin.role_for(topic)
     try:

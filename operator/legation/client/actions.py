@@ -10,8 +10,8 @@ from legation.api.base import Key, Object
 from legation.api.host import AgentHost
 from legation.api.run import ENDINGS, AgentRun
 from legation.api.target import Target
-from legation.errors import Failure
 from legation.client.commands import tokens_are_gone
+from legation.errors import Failure
 from legation.hub.resources import resource_of
 from legation.kube.client import Client
 
@@ -36,7 +36,7 @@ async def fetch(client: Client, kind: type[Kind], key: Key) -> Kind:
 
 
 async def cancel(client: Client, run: AgentRun) -> None:
-    """This very run, and never a namesake."""
+    """This very run, and never one that was recreated with its name."""
     if run.status.phase in ENDINGS:
         raise Failure(f"AgentRun {run.key[1]} has ended already, as {run.status.phase}")
     patch = {"metadata": {"uid": run.metadata.uid, "annotations": {keys.CANCEL: "true"}}}

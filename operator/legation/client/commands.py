@@ -15,6 +15,7 @@ from legation.api.target import Target
 from legation.hub.resources import resource_of
 from legation.kube.client import Client
 from legation.kube.resources import SELF_REVIEWS
+from legation.reasons import Reason
 
 Kind = TypeVar("Kind", bound=WithAgent)
 Subject = TypeVar("Subject", bound=Object)
@@ -65,10 +66,10 @@ def tokens_are_gone(target: Target) -> bool:
     """Whether the operator has said so, of the revocation that stands now."""
     if not target.revoked or (shown := target.status.condition(conditions.CREDENTIAL_READY)) is None:
         return False
-    if shown.reason == "Disabled":  # there was no token, and the operator's pin shows that it has looked
+    if shown.reason == Reason.DISABLED:  # there was no token, and the operator's pin shows that it has looked
         return target.status.agent_credential is None and target.revocation_applied
     # A lifted revocation keeps its reason until the next token, but no longer says which annotation to remove.
-    return shown.reason == "Revoked" and keys.CREDENTIAL in shown.message
+    return shown.reason == Reason.REVOKED and keys.CREDENTIAL in shown.message
 
 
 def _reissued(_: Target, now: Target) -> bool:

@@ -10,6 +10,7 @@ from legation.api.host import AgentHost
 from legation.api.run import AgentRun
 from legation.api.target import Target
 from legation.api.trust import AgentTrust
+from legation.reasons import Reason
 
 UNDER_WAY = conditions.UNREMARKABLE | {"Progressing", "Starting", "Stopping"}
 _RECENT = timedelta(days=1)
@@ -36,7 +37,7 @@ def _trouble(one: Reconciled, now: datetime) -> Iterator[tuple[str, Json]]:
         shown = (ready,) if ready and one.status.phase == "Failed" and now - ended < _RECENT else ()
     causes = {found.reason: found for found in shown if not found.holds and found.reason not in UNDER_WAY}
     held = one.status.agent_credential if isinstance(one, Target) else None
-    if held and (off := one.status.condition(conditions.CREDENTIAL_READY)) and off.reason == "Disabled":
+    if held and (off := one.status.condition(conditions.CREDENTIAL_READY)) and off.reason == Reason.DISABLED:
         causes[off.reason] = off  # its token will run out
     for found in causes.values():
         yield "trouble", {"reason": found.reason, "message": found.message}

@@ -6,13 +6,7 @@ from legation.api import names
 from legation.api.run import AgentRun
 from legation.kube import resources
 from legation.kube.client import Client
-
-LOSS_KEY = "lost"
-"""Of the note on lost output in the last page. It sorts after every chunk's."""
-
-
-def loss_note(loss: str) -> str:
-    return f"\n[{loss}]\n"
+from legation.protocol.work import LOSS_KEY, loss_note
 
 
 class OutputReader:

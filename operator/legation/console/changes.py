@@ -3,10 +3,10 @@
 from legation.api import keys
 from legation.api.base import Json
 from legation.api.change import ENDINGS, ClusterChange
+from legation.client.commands import decide
 from legation.console.page import Done, Form, Page, by_key, named, paged
 from legation.console.view import View
 from legation.errors import Failure
-from legation.client.commands import decide
 
 
 async def _show(view: View, form: Form) -> Json:

@@ -12,11 +12,11 @@ from legation.api.route import AgentRoute
 from legation.api.run import AgentRun
 from legation.api.schedule import Schedule
 from legation.api.window import ChangeWindow
+from legation.client.actions import words
 from legation.console.page import Done, Form, Page, by_key, direct, given, metadata, paged
 from legation.console.view import View
 from legation.errors import Blocked
 from legation.hub.resources import resource_of
-from legation.client.actions import words
 
 _A_DAY = timedelta(days=1)
 _PER_DAY = 12

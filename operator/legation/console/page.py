@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from legation.client import actions
 from legation.api.agent import WithAgent
 from legation.api.base import Json
+from legation.client import actions
+from legation.client.actions import Kind, fetch
+from legation.client.commands import COMMANDS, Command
 from legation.console.view import View
 from legation.errors import Failure
-from legation.client.commands import COMMANDS, Command
-from legation.client.actions import Kind, fetch
 
 Form = Mapping[str, str]
 """The query, and over it whatever was posted."""
@@ -72,13 +72,13 @@ async def named(view: View, kind: type[Kind], form: Form) -> Kind:
 
 async def direct(view: View, form: Form) -> Done:
     verb = form.get("do", "")
-    directive: Command[Any] | None = COMMANDS.get((verb, form.get("noun", "")))
-    if directive is None:
+    command: Command[Any] | None = COMMANDS.get((verb, form.get("noun", "")))
+    if command is None:
         raise Failure(f"there is no such order as {verb!r}")
-    one = await named(view, directive.kind, form)
-    if not directive.needs(one):
-        raise Failure(f"cannot {verb} {by_key(one)}: {directive.lacking}")
-    one = await directive.give(view.client, one)
+    one = await named(view, command.kind, form)
+    if not command.needs(one):
+        raise Failure(f"cannot {verb} {by_key(one)}: {command.lacking}")
+    one = await command.give(view.client, one)
     if verb == "revoke":
         return Done(f"{by_key(one)} is revoked. {actions.revoked_so_far(await _cut_off(view, one))}")
     return Done(f"The order to {verb} {by_key(one)} is given.")

@@ -8,13 +8,13 @@ from legation.api.hostclass import AgentHostClass
 from legation.api.run import AgentRun
 from legation.api.target import Target
 from legation.api.window import ChangeWindow
+from legation.client.actions import cancel, words
 from legation.console.outputs import TAIL
 from legation.console.page import Done, Form, Page, by_key, given, metadata, named, paged
 from legation.console.view import View
 from legation.errors import Failure
 from legation.hub import eligibility
 from legation.hub.resources import resource_of
-from legation.client.actions import cancel, words
 
 
 async def _show(view: View, form: Form) -> Json:

@@ -14,11 +14,11 @@ from yarl import URL
 
 from legation.api import text
 from legation.api.base import Json
+from legation.client.overview import UNDER_WAY
 from legation.console import changes, fleet, hosts, identity, runs
 from legation.console.page import Done
 from legation.console.view import View
 from legation.errors import Failure
-from legation.client.overview import UNDER_WAY
 
 _PAGES = fleet.PAGES | hosts.PAGES | runs.PAGES | changes.PAGES | identity.PAGES
 _FILES = {"console.css": "text/css", "console.js": "text/javascript"}

@@ -10,14 +10,14 @@ from legation.api import times
 from legation.api.base import Json, Object, Reconciled
 from legation.api.kinds import KINDS
 from legation.api.route import AgentRoute
+from legation.client.actions import Kind
+from legation.client.overview import overview
 from legation.console.outputs import Outputs
 from legation.errors import Failure
-from legation.client.overview import overview
 from legation.hub.resources import resource_of
-from legation.client.actions import Kind
 from legation.kube.client import ApiError, Client
 from legation.kube.informer import Informer
-from legation.protocol.spire_admin import AdminRequest, AdminAction
+from legation.protocol.spire_admin import AdminAction, AdminRequest
 
 _SILENCE_SECONDS = 180
 _SPIRE_SECONDS = 15
@@ -25,7 +25,12 @@ _SPIRE_SECONDS = 15
 
 class View:
     def __init__(
-        self, client: Client, home: str, ask: Callable[[AdminAction, AdminRequest], AsyncIterator[Json]], *, everywhere: bool
+        self,
+        client: Client,
+        home: str,
+        ask: Callable[[AdminAction, AdminRequest], AsyncIterator[Json]],
+        *,
+        everywhere: bool,
     ) -> None:
         self.client, self.home, self.everywhere = client, home, everywhere
         self.forbidden: list[str] = []

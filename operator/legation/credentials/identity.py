@@ -1,59 +1,58 @@
 """Reads and writes a Target's children: the ServiceAccount, Role, RoleBinding, TargetReport and Secrets."""
 
 import asyncio
-from collections.abc import Callable
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from legation.api import keys, names, times
+from legation.api import keys, names
 from legation.api.base import Json, Key
-from legation.api.report import TargetReport
 from legation.api.target import Target
 from legation.credentials import children, plan
-from legation.credentials.children import Child, TokenSecret, ReportSummary
+from legation.credentials.children import TokenSecret
 from legation.credentials.token_cache import TokenCacheDelay
-from legation.errors import Blocked
+from legation.errors import Stalled
+from legation.hub.child import Child
 from legation.hub.context import Hub
+from legation.hub.reports import ReportSummary
 from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.kube.client import ApiError
 from legation.kube.informer import Informer
+from legation.kube.store import Store
+from legation.reasons import Reason
 
 C = TypeVar("C", bound=Child)
+
+# By exclusion, so that a token's Secret is still found and revoked if somebody has changed its component label.
+_OTHER_SECRETS = "run-content,run-record,host-record,change-record,delivery-record,spire-clusters,worker"
+TOKEN_SECRETS = f"{keys.OURS},{keys.COMPONENT} notin ({_OTHER_SECRETS})"
 
 
 class Identities:
     def __init__(self, hub: Hub) -> None:
-        client = self._client = hub.client
-        self.accounts = Informer(client, resources.SERVICE_ACCOUNTS, Child.parse, labelSelector=keys.OURS)
-        self.roles = Informer(client, resources.ROLES, Child.parse, labelSelector=keys.OURS)
-        self.bindings = Informer(client, resources.ROLE_BINDINGS, Child.parse, labelSelector=keys.OURS)
-        self.secrets = Informer(client, resources.SECRETS, TokenSecret.read, labelSelector=keys.OURS)
-        self.reports = Informer(client, resource_of(TargetReport), ReportSummary.read)  # a report made by hand counts too
-        hub.stores += [self.accounts, self.roles, self.bindings, self.secrets, self.reports]
-        self._secrets_of = self.secrets.index(lambda secret: (secret.key[0], secret.identity) if secret.serial else None)
-        self.token_cache_delay = TokenCacheDelay(lambda: (*self.accounts.uids(), *(s.uid for s in self.secrets if s.serial)))
-        self._spent: set[str] = set()
-        self._taken: set[tuple[str, Key]] = set()
+        cache, self._client, self._now = hub.cache, hub.client, hub.now
+        self.accounts = cache.watch(resources.SERVICE_ACCOUNTS, Child.parse, keys.OURS)
+        self.roles = cache.watch(resources.ROLES, Child.parse, keys.OURS)
+        self.bindings = cache.watch(resources.ROLE_BINDINGS, Child.parse, keys.OURS)
+        self.secrets = cache.watch(resources.SECRETS, TokenSecret.read, TOKEN_SECRETS)
+        self.informers: list[Informer[Any]] = [self.accounts, self.roles, self.bindings, self.secrets]
+        self.reports = cache.reports
+        self._secrets_of = self.secrets.index(
+            lambda secret: (secret.key[0], secret.identity) if secret.serial else None
+        )
+        self.token_cache_delay = TokenCacheDelay(
+            lambda: (*self.accounts.uids(), *(s.uid for s in self.secrets if s.serial))
+        )
+        self._revoked_accounts: set[str] = set()
+        self._conflicts: set[tuple[str, Key]] = set()
         self.accounts.listen(self._note_removal)
         self.secrets.listen(self._note_removal)
         hub.cache.targets.listen(self._note_revocation)
 
-    def listen(self, wake: Callable[[Key], None]) -> None:
-        """Call `wake` with a Target's key whenever one of its children, other than the report, changes."""
-
-        def changed(_: Key, old: Child | None, new: Child | None) -> None:
-            for owner in {_owner_of(child) for child in (old, new) if child}:
-                if owner:
-                    wake(owner)
-
-        for store in (self.accounts, self.roles, self.bindings, self.secrets):
-            store.listen(changed)
-
     def owners(self) -> set[Key]:
         """The Targets, present or not, that have children."""
-        owners = {_owner_of(child) for child in (*self.accounts, *self.roles, *self.bindings, *self.secrets)}
-        return {owner for owner in owners if owner} | {report.key for report in self.reports if report.ours}
+        owners = {owner for informer in self.informers for child in informer for owner in owners_of(child)}
+        return owners | {report.key for report in self.reports if report.ours}
 
     def secrets_of(self, target: Key) -> list[TokenSecret]:
         return self._secrets_of[_identity_of(target)]
@@ -65,9 +64,11 @@ class Identities:
 
     def was_revoked(self, target: Target) -> bool:
         account = self.accounts.get(_identity_of(target.key))
-        return account is not None and (account.uid in self._spent or children.SPENT in account.annotations)
+        return account is not None and (
+            account.uid in self._revoked_accounts or children.REVOKED in account.annotations
+        )
 
-    def needs_cutting_off(self, target: Target) -> bool:
+    def must_be_revoked(self, target: Target) -> bool:
         return (target.revoked or self.was_revoked(target)) and bool(self.secrets_of(target.key))
 
     def last_serial(self, target: Target) -> int:
@@ -77,7 +78,7 @@ class Identities:
         named = names.split_credential_secret(credential.secret_name) if credential else None
         return max(int(recorded) if recorded.isdecimal() and len(recorded) < 10 else 0, named[1] if named else 0)
 
-    async def establish(self, target: Target, now: datetime) -> datetime | None:
+    async def ensure_access(self, target: Target, now: datetime) -> datetime | None:
         """Make or repair everything but the Secrets. Returns a time if the rights must be withheld until then."""
         key = _identity_of(target.key)
         inherited = any(child and not child.made_for(target) for child in (self.accounts.get(key), self.roles.get(key)))
@@ -94,13 +95,13 @@ class Identities:
         await self._ensure_binding(target)
         return None
 
-    async def cut_off(self, target: Target) -> None:
+    async def revoke(self, target: Target) -> None:
         """Empty the Role, which refuses the next request, and delete the Secrets. No step waits for another."""
         key, secrets = _identity_of(target.key), self.secrets_of(target.key)
         newest = plan.newest_minted(secrets)
         emptied = children.emptied_role(target, max(self.last_serial(target), newest.serial if newest else 0))
         outcomes = await asyncio.gather(
-            self.ensure(self.accounts, children.account(target, spent=True)),
+            self.ensure(self.accounts, children.account(target, revoked=True)),
             self.ensure(self.roles, emptied),
             *(self.secrets.delete(secret.key, secret.uid) for secret in secrets),
             return_exceptions=True,
@@ -111,8 +112,8 @@ class Identities:
             if isinstance(outcome, BaseException):
                 raise outcome
 
-    async def keep_in_place(self, target: Target) -> None:
-        """Make or repair what `cut_off` does not touch."""
+    async def ensure_binding_and_report(self, target: Target) -> None:
+        """Make or repair what `revoke` does not touch."""
         await self._ensure_binding(target)
         await self.ensure(self.reports, children.report(target))
 
@@ -123,7 +124,7 @@ class Identities:
         for store, child in self._children_of(target):
             await store.delete(child.key, child.uid)
 
-    async def ensure(self, store: Informer[C], wanted: Json) -> C:
+    async def ensure(self, store: Store[C], wanted: Json) -> C:
         """Create `wanted`, or repair ours. Somebody else's object of that name is a Conflict."""
         key = resources.key_of(wanted)
         child = store.get(key)
@@ -132,8 +133,8 @@ class Identities:
             child = None
         child = child or await self._create(store, wanted)
         if not child.ours:
-            raise Blocked(
-                "Conflict",
+            raise Stalled(
+                Reason.CONFLICT,
                 f"{store.resource.kind} {key[1]} exists without the label {keys.OURS}, so it is left alone. "
                 "Delete it, or give the Target another name.",
             )
@@ -141,22 +142,22 @@ class Identities:
             return child
         return await store.patch(key, child.uid, wanted)
 
-    async def _create(self, store: Informer[C], wanted: Json) -> C:
+    async def _create(self, store: Store[C], wanted: Json) -> C:
         key = resources.key_of(wanted)
         mark = store.resource.kind, key
-        if mark not in self._taken:  # a lasting conflict is watched by reading, not by writes that fail
+        if mark not in self._conflicts:  # a lasting conflict is watched by reading, not by writes that fail
             try:
                 return await store.create(wanted)
             except ApiError as error:
                 if error.status != 409:
                     raise
-        self._taken.discard(mark)
+        self._conflicts.discard(mark)
         body = await self._client.get(store.resource, key)
         if body is None:
             return await store.create(wanted)
         if keys.is_ours(body["metadata"].get("labels")):
             return store.update(body)
-        self._taken.add(mark)
+        self._conflicts.add(mark)
         return store.parse(body)
 
     async def _ensure_binding(self, target: Target) -> None:
@@ -167,16 +168,16 @@ class Identities:
 
     async def _drop_account(self, target: Target) -> None:
         """A new UID kills every token of the old ServiceAccount, also those that no Secret of ours ever held."""
-        await self.cut_off(target)
+        await self.revoke(target)
         live = await self._client.get(resource_of(Target), target.key)
         if live is None or live["metadata"]["uid"] != target.metadata.uid or Target.model_validate(live).revoked:
             raise ApiError(409, "the cached Target is out of date")
         if account := self.accounts.get(_identity_of(target.key)):
             await self.accounts.delete(account.key, account.uid)
 
-    def _children_of(self, target: Key) -> list[tuple[Informer[Child] | Informer[TokenSecret] | Informer[ReportSummary], Child]]:
+    def _children_of(self, target: Key) -> list[tuple[Store[Child] | Store[TokenSecret] | Store[ReportSummary], Child]]:
         key = _identity_of(target)
-        found: list[tuple[Informer[Child] | Informer[TokenSecret] | Informer[ReportSummary], Child | None]] = [
+        found: list[tuple[Store[Child] | Store[TokenSecret] | Store[ReportSummary], Child | None]] = [
             (self.bindings, self.bindings.get(key)),
             (self.roles, self.roles.get(key)),
             *((self.secrets, secret) for secret in self.secrets_of(target)),
@@ -187,23 +188,26 @@ class Identities:
 
     def _note_removal(self, key: Key, old: Child | None, new: Child | None) -> None:
         if old is not None and (new is None or new.uid != old.uid):
-            self._spent.discard(old.uid)
-            self.token_cache_delay.saw_removal((key[0], old.identity) if isinstance(old, TokenSecret) else key, times.now())
+            self._revoked_accounts.discard(old.uid)
+            self.token_cache_delay.saw_removal(
+                (key[0], old.identity) if isinstance(old, TokenSecret) else key, self._now()
+            )
 
     def _note_revocation(self, key: Key, _: Target | None, new: Target | None) -> None:
-        """A revocation that is lifted before any pass has seen it must still kill the tokens."""
+        """A revocation that is lifted before any reconcile has seen it must still kill the tokens."""
         if new is not None and new.revoked and (account := self.accounts.get(_identity_of(key))):
-            self._spent.add(account.uid)
+            self._revoked_accounts.add(account.uid)
 
 
 def _identity_of(target: Key) -> Key:
     return target[0], names.identity(target[1])
 
 
-def _owner_of(child: Child) -> Key | None:
+def owners_of(child: Child) -> list[Key]:
+    """The Target that a child belongs to, if its name says so."""
     identity = child.identity if isinstance(child, TokenSecret) else child.key[1]
     name = names.target_of(identity) or child.target
-    return (child.key[0], name) if names.identity(name) == identity else None
+    return [(child.key[0], name)] if names.identity(name) == identity else []
 
 
 def _is_as_wanted(child: Child | None, wanted: Json) -> bool:

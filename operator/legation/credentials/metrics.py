@@ -7,11 +7,12 @@ from prometheus_client.core import GaugeMetricFamily
 from legation.api import conditions
 from legation.api.target import AgentCredential, Target
 from legation.kube.informer import Informer
+from legation.reasons import Reason
 
 
 def _connected(target: Target, _: AgentCredential) -> bool | None:
     heard = target.status.condition(conditions.AGENT_CONNECTED)
-    return heard.holds if heard and heard.reason != "NeverReported" else None
+    return heard.holds if heard and heard.reason != Reason.NEVER_REPORTED else None
 
 
 _GAUGES: dict[tuple[str, str], Callable[[Target, AgentCredential], float | None]] = {

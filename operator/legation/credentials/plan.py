@@ -7,7 +7,8 @@ from typing import Literal
 
 from legation.api import names
 from legation.api.kubeconfig import Claims
-from legation.credentials.children import ROTATION, TokenSecret, ReportSummary
+from legation.credentials.children import ROTATION, TokenSecret
+from legation.hub.reports import ReportSummary
 from legation.hub.results import Withdrawal
 
 Cause = Literal["First", "Requested", "Renewal", "Replaced", "Recipient", "Withdrawn"]
@@ -38,7 +39,9 @@ def newest_minted(secrets: Sequence[TokenSecret]) -> TokenSecret | None:
     return max((secret for secret in secrets if not secret.blank), key=lambda secret: secret.serial, default=None)
 
 
-def current(secrets: Sequence[TokenSecret], *, last_serial: int, works: Callable[[TokenSecret], bool]) -> TokenSecret | None:
+def usable(
+    secrets: Sequence[TokenSecret], *, last_serial: int, works: Callable[[TokenSecret], bool]
+) -> TokenSecret | None:
     """The credential to hand out. An older one never takes the place of a newer one that was lost."""
     newest = newest_minted(secrets)
     return newest if newest is not None and newest.serial >= last_serial and works(newest) else None
@@ -46,7 +49,7 @@ def current(secrets: Sequence[TokenSecret], *, last_serial: int, works: Callable
 
 def plan_minting(
     secrets: Sequence[TokenSecret],
-    held: TokenSecret | None,
+    current: TokenSecret | None,
     *,
     last_serial: int,
     request: str | None,
@@ -57,20 +60,22 @@ def plan_minting(
     newest = newest_minted(secrets)
     used = max(last_serial, newest.serial if newest else 0)
     serial = max([used + 1, *(secret.serial for secret in secrets if secret.blank)])
-    if held is None or held.claims is None:
+    if current is None or current.claims is None:
         return Mint(serial, "Replaced" if used else "First")
-    if held.recipient != recipient:
+    if current.recipient != recipient:
         return Mint(serial, "Recipient")
-    if held.claims.id == withdrawn:
+    if current.claims.id == withdrawn:
         return Mint(serial, "Withdrawn")
-    if request is not None and request_mark(request) != held.annotations.get(ROTATION):
+    if request is not None and request_mark(request) != current.annotations.get(ROTATION):
         return Mint(serial, "Requested")
-    due = renew_at(held.claims)
+    due = renew_at(current.claims)
     return Keep(until=due) if now < due else Mint(serial, "Renewal")
 
 
-def awaited(held: TokenSecret, report: ReportSummary | None, token_revisions: Mapping[str, str | None] | None) -> str | None:
-    """What is still missing from the proof that the agent has moved to `held`, or None if nothing is."""
+def missing_proof(
+    current: TokenSecret, report: ReportSummary | None, token_revisions: Mapping[str, str | None] | None
+) -> str | None:
+    """What is still missing from the proof that the agent has moved to `current`, or None if nothing is."""
     if token_revisions is None:
         return "the charts are being rendered"
     reported = {name: (revision, problem) for name, revision, problem in report.releases} if report else {}
@@ -80,12 +85,12 @@ def awaited(held: TokenSecret, report: ReportSummary | None, token_revisions: Ma
         seen, problem = reported.get(name, (None, None))
         if seen != revision or problem:
             return f"release {name} is not reported ready on revision {revision}" + (f" ({problem})" if problem else "")
-    if report is None or held.claims is None or report.credential_id != held.claims.id:
+    if report is None or current.claims is None or report.credential_id != current.claims.id:
         return "no report has been written with the new token"
     return None
 
 
-def beyond_proof(withdrawal: Withdrawal | None, *, delivered: bool, silent: bool) -> str | None:
+def unprovable_token(withdrawal: Withdrawal | None, *, delivered: bool, silent: bool) -> str | None:
     """The withdrawn token, if nothing is left that could prove its successor.
 
     An agent that falls silent after a Release has lost the token may have been uninstalled with that Release.
@@ -94,12 +99,12 @@ def beyond_proof(withdrawal: Withdrawal | None, *, delivered: bool, silent: bool
 
 
 def plan_retirement(
-    secrets: Sequence[TokenSecret], held: TokenSecret, *, proven: bool, now: datetime, given_up: str | None = None
+    secrets: Sequence[TokenSecret], current: TokenSecret, *, proven: bool, now: datetime, given_up: str | None = None
 ) -> list[TokenSecret]:
     """Without proof only Secrets that can serve nobody go, which bounds their number while a Target is offline.
 
     So do the one with the token `given_up`, and those before it.
     """
     last = max((secret.serial for secret in secrets if given_up and secret.token_id == given_up), default=0)
-    older = (secret for secret in secrets if secret.serial < held.serial)
+    older = (secret for secret in secrets if secret.serial < current.serial)
     return [s for s in older if proven or s.serial <= last or s.blank or s.terminating or s.expired(now)]

@@ -1,27 +1,35 @@
-"""The Target reconciler, which is also the one writer of a Target's status."""
+"""The Target reconciler.
 
-import asyncio
-from dataclasses import dataclass, replace
+Watches: Targets, their ServiceAccounts, Roles, RoleBindings, Secrets and TargetReports, the hub's CA, and what the
+features delivery, spire and changes publish about a Target.
+
+Writes: those objects, the credential that delivery is to put into the charts, and the Target's status, which nothing
+else writes.
+
+Always holds: an old token is deleted only once the agent has proved the new one, or once nothing is left that could.
+A revocation waits for nothing, and is carried out even on hold.
+"""
+
+from dataclasses import dataclass
 from datetime import datetime
 
 from prometheus_client import Counter
 
-from legation.api import conditions, times
+from legation.api import conditions
 from legation.api.base import Condition, Key
-from legation.api.report import PullSecretState
+from legation.api.kubeconfig import Claims
 from legation.api.target import AgentCredential, Target
 from legation.credentials import plan, status
-from legation.credentials.children import ReportSummary
+from legation.credentials.children import TokenSecret
 from legation.credentials.identity import Identities
-from legation.trust.clusters import Lag
-from legation.credentials.settings import HubAccess
 from legation.credentials.tokens import Tokens
-from legation.errors import Blocked, Failure
-from legation.hub.results import Credential, Deliveries, JoinState, NoCredential
+from legation.errors import Blocked, Failure, Stalled, Waiting
 from legation.hub.context import Hub
-from legation.kube.queue import WorkQueue
+from legation.hub.reports import join_state
+from legation.hub.results import Credential, CredentialResult, DeliveryResult, NoCredential, RenderInputs
+from legation.hub.revocation import pin_revocation
+from legation.reasons import Reason
 
-_CA_POLL_SECONDS = 1
 _MINTED = Counter("legation_credential_rotations_total", "Tokens minted, by cause.", ["cause"])
 _CAUSES: dict[plan.Cause, str] = {
     "First": "as the first credential",
@@ -34,135 +42,90 @@ _CAUSES: dict[plan.Cause, str] = {
 
 
 @dataclass(frozen=True)
-class Found:
-    """What a pass made of the credential. There is no condition while nothing can be said yet."""
+class _Outcome:
+    """The state of a Target's credential after a reconcile."""
 
     condition: Condition | None
+    """None while nothing can be said yet."""
     credential: AgentCredential | None = None
-    due: datetime | None = None
+    requeue_at: datetime | None = None
 
 
-class CredentialReconciler:
-    deliveries: Deliveries
-
-    def __init__(self, hub: Hub, access: HubAccess | None, *, hold: bool) -> None:
+class TargetReconciler:
+    def __init__(self, hub: Hub, identities: Identities, tokens: Tokens | None) -> None:
+        """`tokens` is None while agent credentials are switched off."""
         self._hub = hub
-        self._hold = hold
-        self._access = access
-        self.identities = Identities(hub)
-        self.lag = Lag(hub.cache.targets, self.identities.reports, access)
-        self._tokens = Tokens(hub, self.identities, access) if access else None
-        # More would only queue in the API server, ahead of revocations and of people's writes.
-        self.queue = WorkQueue(
-            "credentials", self._reconcile, self.all_keys, workers=6, group_workers=3, is_urgent=self._is_urgent
-        )
-        hub.cache.targets.listen(lambda key, old, new: self.wake(key))
-        self.identities.listen(self.wake)
-        hub.remarks.listen(self.wake)
-        self.identities.reports.listen(self._report_changed)
+        self._identities = identities
+        self._tokens = tokens
         for cause in _CAUSES:
             _MINTED.labels(cause)
 
-    @property
-    def enabled(self) -> bool:
-        return self._tokens is not None
-
-    async def run(self) -> None:
-        if self._tokens is None or self._access is None:
-            await self.queue.run()
-            return
-        if self._access.refresh(at_once=True):  # a replica that stood by must not hand out the CA that it started with
-            self._hub_changed()
-        await asyncio.gather(self.queue.run(), self._tokens.probe(self.wake), self._follow_ca(self._access))
-
-    def wake(self, key: Key) -> None:
-        self.queue.add(key)
+    async def reconcile(self, key: Key) -> datetime | None:
+        target, now = self._hub.cache.targets.get(key), self._hub.now()
+        if target is None or target.metadata.deletion_timestamp:
+            self._hub.results.credentials.remove(key)
+            await self._delete_identity(key, target)
+            return None
+        error = None
+        try:
+            outcome = await self._reconcile_credential(target, now)
+        except Failure as failure:
+            error = _as_mint_error(failure)
+            outcome = self._after_failure(target, error)
+        newest = plan.newest_minted(self._identities.secrets_of(key))
+        self._hub.results.credentials.set(
+            target, CredentialResult(self.credential_for(target), newest.token_id if newest else None)
+        )
+        heartbeat_due = await self._write_status(target, outcome, error, now)
+        if error:
+            raise error
+        return min(filter(None, (outcome.requeue_at, heartbeat_due)), default=None)
 
     def credential_for(self, target: Target) -> Credential | NoCredential:
-        if target.revoked or (self._tokens is None and not self.identities.secrets_of(target.key)):
+        """What goes into the Target's charts."""
+        if target.revoked or target.registry_key is None:
             return NoCredential.WITHHELD
         if self._tokens is None:
-            return NoCredential.PENDING
-        current = self._tokens.current(target, times.now())
-        if current is None or current.claims is None or current.recipient != target.spec.credential_recipient:
-            return NoCredential.PENDING
-        content = current.sealed if current.recipient else self._tokens.kubeconfig_of(target, current.token)
-        return Credential(current.claims.id, content) if content else NoCredential.PENDING
+            return NoCredential.PENDING if self._identities.secrets_of(target.key) else NoCredential.WITHHELD
+        return self._tokens.deliverable(target, self._hub.now()) or NoCredential.PENDING
 
-    def newest_token_of(self, key: Key) -> str | None:
-        newest = plan.newest_minted(self.identities.secrets_of(key))
-        return newest.token_id if newest else None
-
-    def joined(self, key: Key) -> JoinState:
-        report = self.identities.reports.get(key)
-        return report.joined if report else JoinState()
-
-    def pull_secret_of(self, key: Key) -> PullSecretState | None:
-        report = self.identities.reports.get(key)
-        return report.pull_secret if report else None
-
-    async def _follow_ca(self, access: HubAccess) -> None:
-        while True:
-            await asyncio.sleep(_CA_POLL_SECONDS)
-            if access.refresh():
-                self._hub_changed()
-
-    def _hub_changed(self) -> None:
-        for target in self._hub.cache.targets:
-            self.wake(target.key)
-        self.lag.announce()
-
-    async def _reconcile(self, key: Key) -> datetime | None:
-        target, now = self._hub.cache.targets.get(key), times.now()
-        if target is None or target.metadata.deletion_timestamp:
-            await self._clear_away(key, target)
-            return None
-        failure = None
-        try:
-            found = await self._settle(target, now)
-        except Failure as error:
-            failure, found = error, self._failed(target, error)
-        self.deliveries.wake(key)
-        lapses = await self._report(target, found, now)
-        if failure:
-            raise failure
-        return min(filter(None, (found.due, lapses)), default=None)
-
-    async def _settle(self, target: Target, now: datetime) -> Found:
-        known = Found(target.status.condition(conditions.CREDENTIAL_READY), target.status.agent_credential)
-        if target.revoked and (self._tokens or self.identities.exist_for(target.key)):
+    async def _reconcile_credential(self, target: Target, now: datetime) -> _Outcome:
+        stored = _Outcome(target.status.condition(conditions.CREDENTIAL_READY), target.status.agent_credential)
+        if target.revoked and (self._tokens or self._identities.exist_for(target.key)):
             return await self._revoke(target)
-        if self._hold or self._tokens is None or self._access is None:
-            if self.identities.was_revoked(target):
-                await self.identities.cut_off(target)
-                return Found(status.LIFTED if self._hold else status.DISABLED)
-            if self._hold:
-                return known
+        if self._hub.hold or self._tokens is None:
+            if self._identities.was_revoked(target):
+                await self._identities.revoke(target)
+                return _Outcome(status.LIFTED if self._hub.hold else status.DISABLED)
+            if self._hub.hold:
+                return stored
             await pin_revocation(self._hub.cache.targets, target)
-            if self.identities.secrets_of(target.key):
-                return Found(status.NOT_RENEWED, known.credential)
-            return Found(status.DISABLED)
-        if until := await self.identities.establish(target, now):
-            lifted = known.condition is not None and known.condition.reason == "Revoked"
-            return Found(status.LIFTED if lifted else None, self._still_held(target, now), until)
-        return await self._keep_fresh(target, self._tokens, self._access, now)
+            if self._identities.secrets_of(target.key):
+                return _Outcome(status.NOT_RENEWED, stored.credential)
+            return _Outcome(status.DISABLED)
+        if until := await self._identities.ensure_access(target, now):
+            lifted = stored.condition is not None and stored.condition.reason == Reason.REVOKED
+            return _Outcome(status.LIFTED if lifted else None, self._stored_if_usable(target), until)
+        current = await self._mint_if_due(target, self._tokens, now)
+        return await self._retire_old_tokens(target, self._tokens, current, now)
 
-    async def _revoke(self, target: Target) -> Found:
+    async def _revoke(self, target: Target) -> _Outcome:
         try:
-            await self.identities.cut_off(target)
+            await self._identities.revoke(target)
         finally:
             await pin_revocation(self._hub.cache.targets, target)
-        if self._tokens and not self._hold:
-            await self.identities.keep_in_place(target)
-        return Found(status.REVOKED)
+        if self._tokens and not self._hub.hold:
+            await self._identities.ensure_binding_and_report(target)
+        return _Outcome(status.REVOKED)
 
-    async def _keep_fresh(self, target: Target, tokens: Tokens, access: HubAccess, now: datetime) -> Found:
+    async def _mint_if_due(self, target: Target, tokens: Tokens, now: datetime) -> tuple[TokenSecret, Claims]:
+        """Returns the Secret of the token that the agent is to use."""
         await tokens.catch_up(target)
-        withdrawal = self.deliveries.withdrawal_for(target.key)
+        withdrawal, _ = self._hub.results.withdrawals.get(target.key) or (None, False)
         step = plan.plan_minting(
-            self.identities.secrets_of(target.key),
+            self._identities.secrets_of(target.key),
             tokens.current(target, now),
-            last_serial=self.identities.last_serial(target),
+            last_serial=self._identities.last_serial(target),
             request=target.rotation_request,
             now=now,
             recipient=target.spec.credential_recipient,
@@ -173,93 +136,112 @@ class CredentialReconciler:
             _MINTED.labels(step.cause).inc()
         current = tokens.current(target, now)
         if current is None or current.claims is None:
-            raise Blocked("MintFailed", "The identity changed while its token was minted; it is tried again.")
+            raise Waiting(Reason.MINT_FAILED, "The identity changed while its token was minted; it is tried again.")
         if isinstance(step, plan.Mint):
-            reason = "Issued" if step.cause == "First" else "Rotated"
+            event = "Issued" if step.cause == "First" else "Rotated"
             cause = _CAUSES[step.cause].format(because=withdrawal and withdrawal.because)
-            self._hub.status.event(target, reason, f"Minted Secret {current.key[1]} {cause}.")
+            self._hub.status.event(target, event, f"Minted Secret {current.key[1]} {cause}.")
         await tokens.repair(target, current)
+        return current, current.claims
 
-        rendered = self.deliveries.outcome_for(target)
-        report = self.identities.reports.get(target.key)
-        awaited = plan.awaited(current, report, rendered.token_revisions if rendered else None)
-        silent = status.connection(report, now)[0].reason == "HeartbeatMissed"
-        given_up = plan.beyond_proof(withdrawal, delivered=self.deliveries.delivers_token_to(target.key), silent=silent)
-        secrets = self.identities.secrets_of(target.key)
-        retired = plan.plan_retirement(secrets, current, proven=awaited is None, now=now, given_up=given_up)
+    async def _retire_old_tokens(
+        self, target: Target, tokens: Tokens, minted: tuple[TokenSecret, Claims], now: datetime
+    ) -> _Outcome:
+        (current, claims), delivered = minted, self._delivery_result(target)
+        report = self._hub.cache.reports.get(target.key)
+        missing = plan.missing_proof(current, report, delivered.token_revisions if delivered else None)
+        withdrawal, has_receiver = self._hub.results.withdrawals.get(target.key) or (None, False)
+        silent = status.connection(report, now)[0].reason == Reason.HEARTBEAT_MISSED
+        given_up = plan.unprovable_token(withdrawal, delivered=has_receiver, silent=silent)
+        secrets = self._identities.secrets_of(target.key)
+        retired = plan.plan_retirement(secrets, current, proven=missing is None, now=now, given_up=given_up)
         for secret in retired:
-            await self.identities.secrets.delete(secret.key, secret.uid)
-            self._hub.status.event(target, "Retired", f"Deleted Secret {secret.key[1]}, whose token is no longer in use.")
+            await self._identities.secrets.delete(secret.key, secret.uid)
+            message = f"Deleted Secret {secret.key[1]}, whose token is no longer in use."
+            self._hub.status.event(target, "Retired", message)
         previous = sum(secret.serial < current.serial for secret in secrets) - len(retired)
-        condition = status.issued(current, current.claims, access.token_ttl, awaited if previous else None)
-        if previous and rendered is None and _describes(target, current.key[1]):
+        condition = status.issued(current, claims, tokens.lifetime, missing if previous else None)
+        if previous and delivered is None and _status_describes(target, current.key[1]):
             condition = target.status.condition(conditions.CREDENTIAL_READY) or condition  # just restarted
-        return Found(condition, status.credential(target, current, current.claims, previous), plan.renew_at(current.claims))
+        return _Outcome(condition, status.credential(target, current, claims, previous), plan.renew_at(claims))
 
-    def _failed(self, target: Target, error: Failure) -> Found:
-        if isinstance(error, Blocked):
-            reason, message = error.reason, str(error)
-        else:
-            reason, message = "MintFailed", f"The API server did not take a write, which is retried: {error}"
-        if target.revoked and not self.identities.secrets_of(target.key):
-            return Found(status.REVOKED)
-        credential = self._still_held(target, times.now())
-        return Found(conditions.false(conditions.CREDENTIAL_READY, reason, message), credential)
+    def _after_failure(self, target: Target, error: Blocked) -> _Outcome:
+        if target.revoked and not self._identities.secrets_of(target.key):
+            return _Outcome(status.REVOKED)
+        condition = conditions.false(conditions.CREDENTIAL_READY, error.reason, str(error))
+        return _Outcome(condition, self._stored_if_usable(target))
 
-    def _still_held(self, target: Target, now: datetime) -> AgentCredential | None:
-        current = self._tokens.current(target, now) if self._tokens else None
+    def _stored_if_usable(self, target: Target) -> AgentCredential | None:
+        current = self._tokens.current(target, self._hub.now()) if self._tokens else None
         return target.status.agent_credential if current else None
 
-    async def _report(self, target: Target, found: Found, now: datetime) -> datetime | None:
-        outcome = self.deliveries.outcome_for(target)
-        stored = target.status.condition(conditions.RELEASES_RENDERED)
-        if outcome is not None:
-            rendered, delivery = outcome.condition, outcome.delivery
-        else:
-            # After a restart the stored outcome stands until the charts have been compared again.
-            unchanged = _secret_name(found.credential) == _secret_name(target.status.agent_credential)
-            stands = stored is not None and stored.observed_generation == target.metadata.generation and unchanged
-            rendered, delivery = stored if stored and stands else status.RENDERING, target.status.delivery
-        connected, lapses = status.connection(self.identities.reports.get(target.key), now)
-        fresh = status.summary(target, found.condition, rendered, hold=self._hold)
-        registered = self._hub.remarks.on(target, conditions.WORKLOADS_REGISTERED) if target.spec.spire else None
-        changeable = self._hub.remarks.on(target, conditions.CHANGES_READY) if target.spec.changes else None
-        key_problem = outcome.key_problem if outcome else target.status.condition(conditions.DELIVERY_KEY_APPLIED)
-        fresh += filter(None, (found.condition, rendered, key_problem, connected, registered, changeable))
-        await self._hub.status.write(
-            self._hub.cache.targets, target, fresh, now=now, agent_credential=found.credential, delivery=delivery
-        )
-        return lapses
+    def _delivery_result(self, target: Target) -> DeliveryResult | None:
+        """None until the charts have been rendered for the Target's present spec and credential."""
+        result = self._hub.results.deliveries.of(target)
+        if result is None or result.inputs is None:
+            return result
+        joined = join_state(self._hub.cache.reports.get(target.key))
+        return result if result.inputs == RenderInputs.of(self.credential_for(target), joined) else None
 
-    async def _clear_away(self, key: Key, deleting: Target | None) -> None:
+    async def _write_status(
+        self, target: Target, outcome: _Outcome, error: Blocked | None, now: datetime
+    ) -> datetime | None:
+        """Returns when the agent's heartbeat will be overdue."""
+        results, stored = self._hub.results, target.status
+        if (delivered := self._delivery_result(target)) is None:
+            # After a restart, what is stored stands until the charts have been compared with the registry again.
+            same_token = _secret_name(outcome.credential) == _secret_name(stored.agent_credential)
+            rendered = _if_current(target, conditions.RELEASES_RENDERED) if same_token else None
+            key_problem = stored.condition(conditions.DELIVERY_KEY_APPLIED)
+            delivered = DeliveryResult(None, rendered or status.RENDERING, stored.delivery, key_problem=key_problem)
+        connected, heartbeat_due = status.connection(self._hub.cache.reports.get(target.key), now)
+        registered = results.workloads_registered.of(target) or _if_current(target, conditions.WORKLOADS_REGISTERED)
+        changes_ready = results.changes_ready.of(target) or _if_current(target, conditions.CHANGES_READY)
+        summary = status.summary(
+            target, outcome.condition, delivered.condition, hold=self._hub.hold, stalled=isinstance(error, Stalled)
+        )
+        details = (
+            outcome.condition,
+            None if self._hub.hold and delivered.condition == status.RENDERING else delivered.condition,
+            delivered.key_problem,
+            connected,
+            registered if target.spec.spire else None,
+            changes_ready if target.spec.changes else None,
+        )
+        await self._hub.status.write(
+            self._hub.cache.targets,
+            target,
+            [*summary, *filter(None, details)],
+            now=now,
+            agent_credential=outcome.credential,
+            delivery=delivered.delivery,
+        )
+        return heartbeat_due
+
+    async def _delete_identity(self, key: Key, deleting: Target | None) -> None:
         """Do not leave a deleted Target's token to the garbage collector, which may be slow or told to orphan it."""
-        if not self.identities.exist_for(key) or (self._hold and deleting is None):
+        if not self._identities.exist_for(key) or (self._hub.hold and deleting is None):
             return
         if deleting is not None or await self._hub.client.get(self._hub.cache.targets.resource, key) is None:
-            await self.identities.remove(key)
+            await self._identities.remove(key)
 
-    def all_keys(self) -> list[Key]:
-        return list({*self._hub.cache.targets.keys(), *self.identities.owners()})
 
-    def _is_urgent(self, key: Key) -> bool:
-        target = self._hub.cache.targets.get(key)
-        return target is not None and self.identities.needs_cutting_off(target)
+def _as_mint_error(error: Failure) -> Blocked:
+    if isinstance(error, Blocked):
+        return error
+    return Waiting(Reason.MINT_FAILED, f"The API server did not take a write, which is retried: {error}")
 
-    def _report_changed(self, key: Key, old: ReportSummary | None, new: ReportSummary | None) -> None:
-        """A plain heartbeat needs no pass: the one that is due when the last would have lapsed will see it."""
-        if old and new and old.heard_at and new.heard_at and new.heard_at >= old.heard_at:
-            target = self._hub.cache.targets.get(key)
-            connected = target.status.condition(conditions.AGENT_CONNECTED) if target else None
-            in_time = status.connection(old, times.now())[0].holds
-            if connected and connected.holds and in_time and replace(old, heard_at=new.heard_at) == new:
-                return
-        self.wake(key)
+
+def _if_current(target: Target, type: str) -> Condition | None:
+    """The stored condition, if it is about the present spec."""
+    stored = target.status.condition(type)
+    return stored if stored and stored.observed_generation == target.metadata.generation else None
 
 
 def _secret_name(credential: AgentCredential | None) -> str | None:
     return credential.secret_name if credential else None
 
 
-def _describes(target: Target, secret_name: str) -> bool:
+def _status_describes(target: Target, secret_name: str) -> bool:
     stored = target.status.condition(conditions.CREDENTIAL_READY)
     return stored is not None and stored.holds and _secret_name(target.status.agent_credential) == secret_name

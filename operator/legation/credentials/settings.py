@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from legation import pki
@@ -22,6 +22,16 @@ class HubAccess:
     ca_file: Path
     _last_read: bytes | str = field(default=b"", init=False, repr=False)
     """The certificates that the last look at the file found, or what was wrong with it."""
+
+    @classmethod
+    def from_flags(
+        cls,
+        service_account_dir: Path,
+        agent_apiserver_url: Annotated[str, "The hub's address, as agents reach it. Empty is off."] = "",
+        agent_apiserver_ca_file: Annotated[Path | None, "Its CA. Defaults to the pod's."] = None,
+        agent_token_ttl: Annotated[str, "The token lifetime to ask for."] = "8760h",
+    ) -> Self | None:
+        return cls.load(agent_apiserver_url, agent_apiserver_ca_file or service_account_dir / "ca.crt", agent_token_ttl)
 
     @classmethod
     def load(cls, url: str, ca_file: Path, token_ttl: str) -> Self | None:

@@ -1,37 +1,42 @@
-"""A Target's status, from what a pass found. No I/O."""
+"""A Target's status, from what a reconcile found. No I/O."""
 
 from datetime import datetime, timedelta
 
 from legation.api import conditions, keys, times
 from legation.api.base import Condition
-from legation.api.conditions import AGENT_CONNECTED, CREDENTIAL_READY, READY, RECONCILING, RELEASES_RENDERED, STALLED
+from legation.api.conditions import AGENT_CONNECTED, CREDENTIAL_READY, READY, RELEASES_RENDERED
 from legation.api.kubeconfig import Claims
 from legation.api.target import AgentCredential, Target
 from legation.credentials import plan
-from legation.credentials.children import ROTATION, TokenSecret, ReportSummary
+from legation.credentials.children import ROTATION, TokenSecret
+from legation.errors import Stalled, Waiting
+from legation.hub.reports import ReportSummary
+from legation.hub.status import not_ready
+from legation.reasons import Reason
 
 _MISSED_HEARTBEATS = 3
 _SHORTEST_SILENCE = timedelta(seconds=10)
-_NEEDS_A_PERSON = ("Conflict", "Revoked")
 
 DISABLED = conditions.false(
-    CREDENTIAL_READY, "Disabled", "Agent credentials are off; set controller.agent.apiserverURL to switch them on."
+    CREDENTIAL_READY, Reason.DISABLED, "Agent credentials are off; set controller.agent.apiserverURL to switch them on."
 )
 NOT_RENEWED = conditions.false(
     CREDENTIAL_READY,
-    "Disabled",
+    Reason.DISABLED,
     "controller.agent.apiserverURL is empty, so this Target's tokens work until they expire and are not renewed. "
     "Set it again, or revoke the Target.",
 )
 REVOKED = conditions.false(
     CREDENTIAL_READY,
-    "Revoked",
+    Reason.REVOKED,
     f"Revoked. To mint afresh, remove the annotation {keys.CREDENTIAL} the way it was set: in Git or with kubectl.",
 )
 LIFTED = conditions.false(
-    CREDENTIAL_READY, "Revoked", "The revocation is lifted. Minting starts 15 s later, when no old token is cached."
+    CREDENTIAL_READY,
+    Reason.REVOKED,
+    "The revocation is lifted. Minting starts 15 s later, when no old token is cached.",
 )
-RENDERING = conditions.unknown(RELEASES_RENDERED, "Rendering", "The charts are being rendered and pushed.")
+RENDERING = conditions.unknown(RELEASES_RENDERED, Reason.RENDERING, "The charts are being rendered and pushed.")
 
 
 def issued(current: TokenSecret, claims: Claims, asked: timedelta, awaited: str | None) -> Condition:
@@ -40,7 +45,7 @@ def issued(current: TokenSecret, claims: Claims, asked: timedelta, awaited: str 
         message += f" The cluster caps tokens at {times.format_duration(granted)}."
     if awaited:
         message += f" Older tokens stay valid because {awaited}."
-    return conditions.true(CREDENTIAL_READY, "Issued", message)
+    return conditions.true(CREDENTIAL_READY, Reason.ISSUED, message)
 
 
 def credential(target: Target, current: TokenSecret, claims: Claims, previous: int) -> AgentCredential:
@@ -62,30 +67,29 @@ def connection(report: ReportSummary | None, now: datetime) -> tuple[Condition, 
     """AgentConnected, and when it would lapse. The message is the same for every heartbeat, so none causes a write."""
     if report is None or report.heard_at is None:
         return conditions.false(
-            AGENT_CONNECTED, "NeverReported", "No agent has reported; see `legation target join`."
+            AGENT_CONNECTED, Reason.NEVER_REPORTED, "No agent has reported; see `legation target join`."
         ), None
     lapses = report.heard_at + max(report.heartbeat * _MISSED_HEARTBEATS, _SHORTEST_SILENCE)
     if now < lapses:
-        return conditions.true(AGENT_CONNECTED, "Reporting", "The agent's heartbeat is current."), lapses
+        return conditions.true(AGENT_CONNECTED, Reason.REPORTING, "The agent's heartbeat is current."), lapses
     message = f"No report since {times.stamp(report.heard_at)}; check the agent's log and its route to the hub."
-    return conditions.false(AGENT_CONNECTED, "HeartbeatMissed", message), None
+    return conditions.false(AGENT_CONNECTED, Reason.HEARTBEAT_MISSED, message), None
 
 
-def summary(target: Target, identity: Condition | None, rendered: Condition, *, hold: bool) -> list[Condition]:
+def summary(
+    target: Target, identity: Condition | None, rendered: Condition, *, hold: bool, stalled: bool = False
+) -> list[Condition]:
     """Ready, with Reconciling or Stalled. It does not wait for the agent, which is installed from a Ready Target."""
-    needed = [] if identity is None or identity.reason == "Disabled" else [identity]
+    needed = [] if identity is None or identity.reason == Reason.DISABLED else [identity]
     needed += [rendered] if target.registry_key else []
     problem = next((condition for condition in needed if not condition.holds), None)
     if hold and identity != REVOKED:
-        reason, message = "Held", "The chart value `hold` is set, so nothing is minted, repaired or pushed."
-    elif identity is None:
-        reason, message = "Progressing", "Minting starts within 15 s, when no earlier token of this name is cached."
-    elif problem is not None:
-        reason, message = problem.reason, problem.message
-    else:
-        return [conditions.true(READY, "Reconciled", "The credential and the charts are up to date.")]
-    stalled = reason == "Held" or (reason in _NEEDS_A_PERSON and identity != LIFTED)
-    return [
-        conditions.false(READY, reason, message),
-        conditions.true(STALLED if stalled else RECONCILING, reason, message),
-    ]
+        return not_ready(
+            Stalled(Reason.HELD, "The chart value `hold` is set, so nothing is minted, repaired or pushed.")
+        )
+    if identity is None:
+        message = "Minting starts within 15 s, when no earlier token of this name is cached."
+        return not_ready(Waiting(Reason.PROGRESSING, message))
+    if problem is not None:
+        return not_ready((Stalled if stalled or identity == REVOKED else Waiting)(problem.reason, problem.message))
+    return [conditions.true(READY, Reason.RECONCILED, "The credential and the charts are up to date.")]

@@ -1,21 +1,23 @@
 """Mints tokens into Secrets, and notices those that have died early."""
 
 import asyncio
-from collections.abc import Callable
 from datetime import datetime
 
 from legation.api import kubeconfig, names, times
-from legation.api.base import Json, Key
+from legation.api.base import Json
 from legation.api.target import Target
 from legation.credentials import children, plan
 from legation.credentials.children import TokenSecret
 from legation.credentials.identity import Identities
 from legation.credentials.probe import Probe, Probed
 from legation.credentials.settings import HubAccess
-from legation.errors import Blocked, Failure
+from legation.errors import Failure, Waiting
 from legation.hub.context import Hub
+from legation.hub.published import Published
+from legation.hub.results import Credential
 from legation.kube import resources, secrets
 from legation.protocol import sealing
+from legation.reasons import Reason
 
 _PROBE_SECONDS = 10
 
@@ -25,26 +27,36 @@ class Tokens:
         self._hub = hub
         self._identities = identities
         self._access = access
-        self._rejected: dict[Key, str] = {}  # for a Target, the token that the API server no longer accepts
+        self.lifetime = access.token_ttl
+        self.rejected = Published[str]()
+        """For a Target, the ID of the token that the API server no longer accepts."""
 
     def current(self, target: Target, now: datetime) -> TokenSecret | None:
         """The newest credential, if it is this very Target's own and nothing says that it is dead."""
         account = self._identities.account_of(target)
 
-        def works(held: TokenSecret) -> bool:
-            claims = held.claims
+        def works(secret: TokenSecret) -> bool:
+            claims = secret.claims
             return (
                 claims is not None
                 and account is not None
-                and not held.terminating
+                and not secret.terminating
                 and claims.subject == "system:serviceaccount:{}:{}".format(*account.key)
-                and (claims.account_uid, claims.secret_uid) == (account.uid, held.uid)
+                and (claims.account_uid, claims.secret_uid) == (account.uid, secret.uid)
                 and claims.expires_at > now
-                and claims.id != self._rejected.get(target.key)
+                and claims.id != self.rejected.get(target.key)
             )
 
-        held = self._identities.secrets_of(target.key)
-        return plan.current(held, last_serial=self._identities.last_serial(target), works=works)
+        found = self._identities.secrets_of(target.key)
+        return plan.usable(found, last_serial=self._identities.last_serial(target), works=works)
+
+    def deliverable(self, target: Target, now: datetime) -> Credential | None:
+        """A token goes only to the recipient that it was minted for."""
+        current = self.current(target, now)
+        if current is None or current.claims is None or current.recipient != target.spec.credential_recipient:
+            return None
+        content = current.sealed if current.recipient else self.kubeconfig_of(target, current.token)
+        return Credential(current.claims.id, content) if content else None
 
     def kubeconfig_of(self, target: Target, token: str) -> str:
         return kubeconfig.render(server=self._access.url, ca=self._access.ca, token=token, target=target.key)
@@ -71,7 +83,7 @@ class Tokens:
             return  # the cache was behind
         account = target.metadata.namespace, names.identity(target.metadata.name)
         token = await self._hub.client.request_token(account, self._access.token_ttl, (secret.key[1], secret.uid))
-        claims = await self._vetted(target, token)
+        claims = await self._checked_claims(target, token)
         record = {
             children.TOKEN_ID: claims.id,
             children.TOKEN_DIGEST: children.fingerprint(token.encode()),
@@ -83,44 +95,45 @@ class Tokens:
             record[children.ROTATION] = previous.annotations[children.ROTATION]  # Flux may put that value back
         patch = self._filled({"metadata": {"annotations": record}}, target, token, recipient)
         await self._identities.secrets.patch(secret.key, secret.uid, patch)
-        self._rejected.pop(target.key, None)
+        self.rejected.publish(target.key, None)
 
-    async def repair(self, target: Target, held: TokenSecret) -> None:
+    async def repair(self, target: Target, secret: TokenSecret) -> None:
         """Sealing gives other bytes each time, and so another chart. It is repeated only for another kubeconfig."""
-        wanted = children.secret(target, held.serial)
-        expected = children.fingerprint(self.kubeconfig_of(target, held.token).encode())
-        if held.kubeconfig_digest != expected or (held.recipient and not held.sealed):
-            wanted = self._filled(wanted, target, held.token, held.recipient)
-        elif held.matches(wanted):
+        wanted = children.secret(target, secret.serial)
+        expected = children.fingerprint(self.kubeconfig_of(target, secret.token).encode())
+        if secret.kubeconfig_digest != expected or (secret.recipient and not secret.sealed):
+            wanted = self._filled(wanted, target, secret.token, secret.recipient)
+        elif secret.matches(wanted):
             return
-        await self._identities.secrets.patch(held.key, held.uid, wanted)
+        await self._identities.secrets.patch(secret.key, secret.uid, wanted)
 
-    async def probe(self, wake: Callable[[Key], None]) -> None:
+    async def probe(self) -> None:
         """Look for dead tokens, for ever."""
         probe = Probe(self._hub.client)
         while True:
-            now = times.now()
+            now = self._hub.now()
             tokens = [
-                Probed(target.key, held.claims.id, held.claims.signer, held.token)
+                Probed(target.key, secret.claims.id, secret.claims.signer, secret.token)
                 for target in self._hub.cache.targets
-                if not target.revoked and (held := self.current(target, now)) and held.claims
+                if not target.revoked and (secret := self.current(target, now)) and secret.claims
             ]
             for dead in await probe.dead(tokens):
-                self._rejected[dead.target] = dead.id
-                wake(dead.target)
+                self.rejected.publish(dead.target, dead.id)
             await asyncio.sleep(_PROBE_SECONDS)
 
-    async def _vetted(self, target: Target, token: str) -> kubeconfig.Claims:
+    async def _checked_claims(self, target: Target, token: str) -> kubeconfig.Claims:
         """Refuse a token that would itself need replacing at once, which would make minting a loop."""
         claims = kubeconfig.read_claims(token)
         if claims is None:
-            raise Blocked(
-                "MintFailed", "The API server's tokens have no `jti`; Legation needs Kubernetes 1.32 or later."
+            raise Waiting(
+                Reason.MINT_FAILED, "The API server's tokens have no `jti`; Legation needs Kubernetes 1.32 or later."
             )
-        if plan.renew_at(claims) <= times.now():
-            raise Blocked("MintFailed", "A new token is already due for renewal; set the operator's clock right.")
-        if target.key in self._rejected and not await self._hub.client.accepts(token):
-            raise Blocked("MintFailed", "The API server refuses the tokens that it issues; check its signing keys.")
+        if plan.renew_at(claims) <= self._hub.now():
+            raise Waiting(Reason.MINT_FAILED, "A new token is already due for renewal; set the operator's clock right.")
+        if self.rejected.get(target.key) and not await self._hub.client.accepts(token):
+            raise Waiting(
+                Reason.MINT_FAILED, "The API server refuses the tokens that it issues; check its signing keys."
+            )
         return claims
 
     def _filled(self, patch: Json, target: Target, token: str, recipient: str | None) -> Json:
@@ -138,8 +151,8 @@ def _seal(content: bytes, recipient: str, target: Target) -> bytes:
     try:
         ciphertext = sealing.seal(content, recipient, kubeconfig.purpose(target.key))
     except Failure:
-        raise Blocked(
-            "MintFailed",
+        raise Waiting(
+            Reason.MINT_FAILED,
             "spec.credentialRecipient is not a usable X25519 public key; "
             "make one with `legation target join --sealed --replace-key`.",
         ) from None

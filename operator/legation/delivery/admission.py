@@ -8,16 +8,22 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from legation.admission.author import Author
-from legation.admission.refusals import BadRequestError, ForbiddenError, check_depth, check_no_merge_key, need_secret, same_spec
+from legation.admission.refusals import (
+    BadRequestError,
+    ForbiddenError,
+    check_depth,
+    check_no_merge_key,
+    need_secret,
+    same_spec,
+)
 from legation.api import keys, names
 from legation.api.base import Json, Key, Object
 from legation.api.grant import ReferenceGrant
 from legation.api.registry import Registry
 from legation.api.release import VALUES_LIMIT, ComponentVersion, Release
 from legation.api.target import USERDATA_LIMIT, Target
-from legation.api.workload import WorkloadIdentity
 from legation.errors import Blocked, Failure
+from legation.hub.author import Author
 from legation.hub.cloud_logins import CloudLogins
 from legation.hub.context import Hub
 from legation.hub.resources import resource_of
@@ -31,8 +37,6 @@ _UNAPPLIABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 
 
 class DeliveryRules:
-    """Each rule takes the author, the object as it would be, and as it was unless it is new."""
-
     def __init__(self, hub: Hub, cloud_logins: CloudLogins) -> None:
         self._hub = hub
         self._cloud_logins = cloud_logins
@@ -44,7 +48,9 @@ class DeliveryRules:
                 f'the annotation {keys.TARGET_CREDENTIAL} must be "true"; remove it to deliver no credential'
             )
         if new.metadata.annotations.get(keys.SPIRE_AGENT) not in (None, "true"):
-            raise BadRequestError(f'the annotation {keys.SPIRE_AGENT} must be "true"; remove it to render no SPIRE values')
+            raise BadRequestError(
+                f'the annotation {keys.SPIRE_AGENT} must be "true"; remove it to render no SPIRE values'
+            )
         check_depth("spec.values", new.spec.values)
         if same_spec(new, old) and old and old.wants_credential >= new.wants_credential:
             return
@@ -65,15 +71,6 @@ class DeliveryRules:
         check_depth("spec.userdata", new.spec.userdata)
         if not same_spec(new, old):
             _check_free_form("spec.userdata", new.spec.userdata, USERDATA_LIMIT)
-            ref = new.spec.spire.kubeconfig_secret_ref if new.spec.spire else None
-            await need_secret(author, "spire.kubeconfigSecretRef", new.key[0], ref)
-        if (access := new.spec.access) is not None and not same_spec(new, old):
-            await need_secret(author, "access.adminLoginSecretRef", new.key[0], access.admin_login_secret_ref)
-            if (old is None or old.spec.access != access) and not await author.may_administer(new.key):
-                raise ForbiddenError(
-                    "spec.access decides which cluster this Target's runs administer, and which agent gets its token, "
-                    f"so {author.name} needs the verb {keys.ADMINISTER_VERB} on it"
-                )
         if old is not None and old.registry_key != new.registry_key:
             await _need_tokens(author, [old], "spec.renderRegistryRef")
         if (recipient := new.spec.credential_recipient) != (old.spec.credential_recipient if old else None):
@@ -81,11 +78,6 @@ class DeliveryRules:
             await _need_tokens(author, [old] if old else [], "spec.credentialRecipient")
         if old is not None and new.spec.credential_delivery == "Clear" != old.spec.credential_delivery:
             await _need_tokens(author, [old], "spec.credentialDelivery")
-
-    async def identity(self, author: Author, new: WorkloadIdentity, old: WorkloadIdentity | None) -> None:
-        bodies = await self._hub.client.list(resource_of(WorkloadIdentity), new.key[0])
-        if collision := new.collision(map(WorkloadIdentity.model_validate, bodies)):
-            raise BadRequestError(collision)
 
     async def registry(self, author: Author, new: Registry, old: Registry | None) -> None:
         if same_spec(new, old):

@@ -1,4 +1,11 @@
-"""Keeps each Profile's ReleaseBindings in step with its selector, and reports on Profiles, bindings and Releases."""
+"""The reconcilers of Profiles, ReleaseBindings and Releases.
+
+Watches: those kinds, and the Targets, ComponentVersions and ReferenceGrants that they refer to.
+
+Writes: a ReleaseBinding for each Target that a Profile selects, and the status of all three kinds.
+
+Always holds: a ReleaseBinding without our label is never changed or deleted.
+"""
 
 import asyncio
 
@@ -8,12 +15,12 @@ from legation.api.binding import Profile, ReleaseBinding
 from legation.api.target import Target
 from legation.delivery.graph import Graph
 from legation.delivery.selection import rank
-from legation.errors import Blocked
+from legation.errors import Blocked, Stalled, Waiting
 from legation.hub.context import Hub
 from legation.hub.grants import not_granted
 from legation.kube.client import ApiError
-from legation.kube.queue import WorkQueue
 from legation.kube.resources import key_of
+from legation.reasons import Reason
 
 _WRITES_AT_ONCE = 16
 
@@ -26,11 +33,8 @@ class BindingReconcilers:
     def __init__(self, hub: Hub, graph: Graph) -> None:
         self._hub = hub
         self._graph = graph
-        self.profiles = WorkQueue("profiles", self._reconcile_profile, hub.cache.profiles.keys, workers=4)
-        self.bindings = WorkQueue("bindings", self._reconcile_binding, hub.cache.bindings.keys, workers=8)
-        self.releases = WorkQueue("releases", self._reconcile_release, hub.cache.releases.keys, workers=4)
 
-    async def _reconcile_profile(self, key: Key) -> None:
+    async def reconcile_profile(self, key: Key) -> None:
         profile = self._hub.cache.profiles.get(key)
         if profile is None or profile.metadata.deletion_timestamp:
             return  # its bindings are the garbage collector's
@@ -48,13 +52,14 @@ class BindingReconcilers:
             batch = await asyncio.gather(*writes[start : start + _WRITES_AT_ONCE], return_exceptions=True)
             failures += filter(None, batch)
         ready = self._release_problem(profile.release_key)
-        if failures:
-            reason = failures[0].reason if isinstance(failures[0], Blocked) else "BindFailed"
-            ready = _not_ready(reason, str(failures[0]))
-        ready = ready or conditions.true(conditions.READY, "Bound", "Every matching Target has a ReleaseBinding.")
+        if error := next(iter(failures), None):
+            if isinstance(error, ApiError):
+                error = Waiting(Reason.BIND_FAILED, str(error))
+            ready = _not_ready(error.reason if isinstance(error, Blocked) else Reason.BIND_FAILED, str(error))
+        ready = ready or conditions.true(conditions.READY, Reason.BOUND, "Every matching Target has a ReleaseBinding.")
         await self._hub.status.write(self._hub.cache.profiles, profile, [ready], matched_targets=len(targets))
-        if failures:
-            raise failures[0]
+        if error:
+            raise error
 
     async def _put(self, body: Json) -> None:
         store, key = self._hub.cache.bindings, key_of(body)
@@ -62,24 +67,24 @@ class BindingReconcilers:
             try:
                 await store.create(body)
             except ApiError as error:
-                if error.status != 409:  # the watch will bring it, and with it another pass
+                if error.status != 409:  # the watch will bring it, and with it another reconcile
                     raise
         elif keys.is_ours(binding.metadata.labels):
             await store.patch(key, binding.metadata.uid, body)
         else:
-            raise Blocked("Conflict", f"ReleaseBinding {key[1]} exists without the label {keys.OURS}; delete it.")
+            raise Stalled(Reason.CONFLICT, f"ReleaseBinding {key[1]} exists without the label {keys.OURS}; delete it.")
 
-    async def _reconcile_binding(self, key: Key) -> None:
+    async def reconcile_binding(self, key: Key) -> None:
         if binding := self._hub.cache.bindings.get(key):
             await self._hub.status.write(self._hub.cache.bindings, binding, [self._binding_state(binding)])
 
     def _binding_state(self, binding: ReleaseBinding) -> Condition:
         source = self._hub.cache.profiles.get(binding.profile_key) or binding
         if not self._hub.grants.may_refer(source, Target, binding.target_key):
-            return _not_ready("NotGranted", not_granted(source, Target, binding.target_key))
+            return _not_ready(Reason.NOT_GRANTED, not_granted(source, Target, binding.target_key))
         if (target := self._hub.cache.targets.get(binding.target_key)) is None:
             name = "/".join(binding.target_key)
-            return _not_ready("TargetNotFound", f"Target {name} does not exist; create it or correct targetRef.")
+            return _not_ready(Reason.TARGET_NOT_FOUND, f"Target {name} does not exist; create it or correct targetRef.")
         if problem := self._release_problem(binding.release_key):
             return problem
         own = self._graph.candidate(self._hub.cache.releases[binding.release_key])
@@ -87,20 +92,20 @@ class BindingReconcilers:
         winner = min([own, *rivals], key=lambda candidate: rank(candidate.release))
         if winner.release.key != own.release.key:
             return _not_ready(
-                "Superseded",
+                Reason.SUPERSEDED,
                 f"Release {winner.label} holds the uniqueName {own.unique_name}; change uniqueName or priority.",
             )
-        return conditions.true(conditions.READY, "Bound", "The Release is among those rendered for the Target.")
+        return conditions.true(conditions.READY, Reason.BOUND, "The Release is among those rendered for the Target.")
 
-    async def _reconcile_release(self, key: Key) -> None:
+    async def reconcile_release(self, key: Key) -> None:
         if release := self._hub.cache.releases.get(key):
-            resolved = conditions.true(conditions.READY, "Resolved", "The ComponentVersion is there.")
+            resolved = conditions.true(conditions.READY, Reason.RESOLVED, "The ComponentVersion is there.")
             await self._hub.status.write(self._hub.cache.releases, release, [self._release_problem(key) or resolved])
 
     def _release_problem(self, key: Key) -> Condition | None:
         if (release := self._hub.cache.releases.get(key)) is None:
             return _not_ready(
-                "ReleaseNotFound", f"Release {'/'.join(key)} does not exist; create it or correct releaseRef."
+                Reason.RELEASE_NOT_FOUND, f"Release {'/'.join(key)} does not exist; create it or correct releaseRef."
             )
         chart = self._graph.candidate(release).chart
         return _not_ready(chart.reason, str(chart)) if isinstance(chart, Blocked) else None

@@ -1,6 +1,5 @@
 """Keeps each Target's delivery key in a Secret beside it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from legation.api import keys
@@ -11,7 +10,6 @@ from legation.errors import Blocked
 from legation.hub.context import Hub
 from legation.kube.client import ApiError
 from legation.kube.resources import SECRETS, key_of
-from legation.kube.informer import Informer
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,31 +26,27 @@ def _parse(body: Json) -> _Entry:
 
 
 class DeliveryKeys:
-    def __init__(self, hub: Hub, changed: Callable[[Key], None]) -> None:
-        """`changed` is told of each Target whose key is replaced or removed."""
-        selector = f"{keys.OURS},{keys.COMPONENT}={encryption.COMPONENT}"
-        self._store = Informer(hub.client, SECRETS, _parse, labelSelector=selector)
-        self._store.listen(lambda _, old, new: changed(old.target) if old and old != new else None)
-        hub.stores.append(self._store)
+    def __init__(self, hub: Hub) -> None:
+        self.informer = hub.cache.watch(SECRETS, _parse, f"{keys.OURS},{keys.COMPONENT}={encryption.COMPONENT}")
 
     def targets(self) -> list[Key]:
-        return [entry.target for entry in self._store if self.exists_for(entry.target)]
+        return [entry.target for entry in self.informer if self.exists_for(entry.target)]
 
     def exists_for(self, target: Key) -> bool:
-        return self._store.get(encryption.secret_of(target)) is not None
+        return self.informer.get(encryption.secret_of(target)) is not None
 
     async def ensure(self, target: Key) -> DeliveryKey | Blocked:
         """The key goes by the Target's name, so a restored or recreated Target finds the one that its cluster has."""
-        if entry := self._store.get(encryption.secret_of(target)):
+        if entry := self.informer.get(encryption.secret_of(target)):
             return entry.key
         wanted = DeliveryKey().on_hub(target)
         try:
-            return (await self._store.create(wanted)).key
+            return (await self.informer.create(wanted)).key
         except ApiError as error:
-            if error.status != 409 or (found := await self._store.client.get(SECRETS, key_of(wanted))) is None:
+            if error.status != 409 or (found := await self.informer.client.get(SECRETS, key_of(wanted))) is None:
                 raise
             return DeliveryKey.read(found)
 
     async def remove(self, target: Key) -> None:
-        if entry := self._store.get(key := encryption.secret_of(target)):
-            await self._store.delete(key, entry.uid)
+        if entry := self.informer.get(key := encryption.secret_of(target)):
+            await self.informer.delete(key, entry.uid)

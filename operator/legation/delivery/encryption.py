@@ -16,9 +16,10 @@ from cryptography.hazmat.primitives import ciphers, padding
 
 from legation.api import keys, names
 from legation.api.base import Json, Key
-from legation.errors import Blocked
+from legation.errors import Blocked, Stalled
 from legation.kube import secrets
 from legation.kube.resources import SECRETS, key_of
+from legation.reasons import Reason
 
 COMPONENT = "delivery-record"  # which backups keep
 _SIZE = 32
@@ -38,14 +39,14 @@ class DeliveryKey:
         """From its Secret on the hub."""
         name = key_of(secret)[1]
         if not keys.is_ours(secret["metadata"].get("labels")):
-            return Blocked("Conflict", f"Secret {name} exists without the label {keys.OURS}; delete it.")
+            return Stalled(Reason.CONFLICT, f"Secret {name} exists without the label {keys.OURS}; delete it.")
         try:
             raw = base64.b64decode(secrets.decode(secret).get(_HUB_KEY, b""))
         except ValueError:
             raw = b""
         if len(raw) != _SIZE:
             remedy = "restore it, or apply `legation target join --replace-key` on the cluster"
-            return Blocked("DeliveryKeyInvalid", f"Secret {name} holds no delivery key; {remedy}.")
+            return Stalled(Reason.DELIVERY_KEY_INVALID, f"Secret {name} holds no delivery key; {remedy}.")
         return cls(raw)
 
     @property

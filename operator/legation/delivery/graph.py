@@ -10,9 +10,10 @@ from legation.api.registry import Registry
 from legation.api.release import ComponentVersion, Release
 from legation.api.target import Target
 from legation.delivery.selection import Candidate, Installed, Selection, select
-from legation.errors import Blocked
+from legation.errors import Waiting
 from legation.hub.context import Hub
 from legation.hub.grants import not_granted
+from legation.reasons import Reason
 
 
 class Graph:
@@ -59,10 +60,13 @@ class Graph:
             if self._hub.cache.releases.get(previous.key):
                 references |= dict.fromkeys(via, previous.key)
             else:
-                gone.append(Candidate(previous, None, Blocked("ReleaseNotFound", "it is gone, and left installed.")))
+                gone.append(
+                    Candidate(previous, None, Waiting(Reason.RELEASE_NOT_FOUND, "it is gone, and left installed."))
+                )
         dangling = (
-            Blocked(
-                "ReleaseNotFound", f"{via} names Release {key[1]}, which does not exist; create it or correct that."
+            Waiting(
+                Reason.RELEASE_NOT_FOUND,
+                f"{via} names Release {key[1]}, which does not exist; create it or correct that.",
             )
             for via, key in sorted(missing.items())
         )
@@ -90,17 +94,18 @@ class Graph:
     def candidate(self, release: Release) -> Candidate:
         key = release.component_key
         if not self._hub.grants.may_refer(release, ComponentVersion, key):
-            return Candidate(release, None, Blocked("NotGranted", not_granted(release, ComponentVersion, key)))
+            return Candidate(release, None, Waiting(Reason.NOT_GRANTED, not_granted(release, ComponentVersion, key)))
         if (component := self._hub.cache.components.get(key)) is None:
             message = f"ComponentVersion {'/'.join(key)} does not exist; create it or correct componentVersionRef."
-            return Candidate(release, None, Blocked("ComponentVersionNotFound", message))
+            return Candidate(release, None, Waiting(Reason.COMPONENT_VERSION_NOT_FOUND, message))
         return Candidate(release, release.spec.unique_name or component.spec.component_ref.name, component.spec.chart)
 
     def registry_of(self, target: Target, key: Key) -> Registry:
         if not self._hub.grants.may_refer(target, Registry, key):
-            raise Blocked("NotGranted", not_granted(target, Registry, key))
+            raise Waiting(Reason.NOT_GRANTED, not_granted(target, Registry, key))
         if (registry := self._hub.cache.registries.get(key)) is None:
-            raise Blocked(
-                "RegistryNotFound", f"Registry {'/'.join(key)} does not exist; create it or correct renderRegistryRef."
+            raise Waiting(
+                Reason.REGISTRY_NOT_FOUND,
+                f"Registry {'/'.join(key)} does not exist; create it or correct renderRegistryRef.",
             )
         return registry

@@ -17,10 +17,11 @@ from legation.oci import versions
 from legation.oci.chart import Chart
 from legation.oci.client import RegistryClient
 from legation.oci.versions import Version
+from legation.reasons import Reason
 
 
 @dataclass(frozen=True)
-class Published:
+class PushResult:
     delivery: Delivery
     token_revisions: dict[str, str | None]
     problems: list[Blocked]
@@ -61,7 +62,7 @@ async def publish(
     contents: Contents,
     installed: Collection[str],
     floor: Version,
-) -> Published:
+) -> PushResult:
     """Wrappers go first and the bootstrap last, so Flux finds the charts that it is pointed at.
 
     Flux uninstalls what a bootstrap leaves out. So a Release that may be `installed` stays in it, even if its wrapper
@@ -73,7 +74,7 @@ async def publish(
     found = {path: versions.among(await client.tags(registry.path(path))) for path in paths}
     if target.takes_over_a_cluster and not found[bootstrap] and selection.problems:
         first = selection.problems[0]
-        raise Blocked(first.reason, f"{first} Until then nothing is pushed, since the cluster would uninstall it.")
+        raise first.reworded(f"{first} Until then nothing is pushed, since the cluster would uninstall it.")
     fresh = max([floor, *(version for known in found.values() for version in known)]).next()
     kept: dict[str, Version] = {}
 
@@ -94,8 +95,12 @@ async def publish(
         if release.wants_credential:
             token_revisions[unique_name] = None
         # The last bundle serves until SPIRE is back.
-        if release.wants_spire and isinstance(spire, Blocked) and not (found[path] and spire.reason == "AwaitingSpire"):
-            problems.append(Blocked(spire.reason, f"Release {candidate.label}: {spire}"))
+        if (
+            release.wants_spire
+            and isinstance(spire, Blocked)
+            and not (found[path] and spire.reason == Reason.AWAITING_SPIRE)
+        ):
+            problems.append(spire.reworded(f"Release {candidate.label}: {spire}"))
         if not isinstance(chart, Blocked) and contents.suffice_for(candidate):
             make = partial(
                 render.wrapper,
@@ -136,7 +141,7 @@ async def publish(
         key=key,
     )
     await settle(bootstrap, whole, floor)
-    return Published(
+    return PushResult(
         Delivery(repository=registry.url(bootstrap), version=str(kept[bootstrap]), releases=tuple(releases)),
         token_revisions,
         problems,

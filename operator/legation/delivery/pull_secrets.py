@@ -2,33 +2,31 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
 from time import monotonic
 
 from legation.api import conditions, names
 from legation.api.base import Condition, Key
 from legation.api.registry import MAX_PENDING, PendingTarget, PullSecretStatus, Registry
-from legation.api.report import PullSecretState
 from legation.api.target import Target
 from legation.delivery.pull_trial import PullLogin
-from legation.errors import Blocked
+from legation.errors import Blocked, Stalled, Waiting
 from legation.hub.context import Hub
+from legation.hub.published import Published
+from legation.hub.reports import ReportSummary
 from legation.kube import resources, secrets
 from legation.oci.access import login_from_secret
 from legation.protocol import pull_login
+from legation.reasons import Reason
 
 _REREAD_SECONDS = 5
 _LOGIN_LIMIT = 16 * 1024
 
 
 class PullSecrets:
-    def __init__(
-        self, hub: Hub, reported: Callable[[Key], PullSecretState | None], changed: Callable[[Key], None]
-    ) -> None:
-        """`reported` gives what a Target's agent last said, and `changed` is told of a Registry with another login."""
+    def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._reported = reported
-        self._changed = changed
+        self.login_ids = Published[str]()
+        """By Registry, the ID of the login that was last read, if that could be used."""
         self._read: dict[Key, tuple[tuple[str, int], float, PullLogin | Blocked]] = {}
         self._locks: defaultdict[Key, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -48,18 +46,18 @@ class PullSecrets:
         pending = [
             PendingTarget(target="/".join(target.key), message=obstacle)
             for target in targets
-            if (obstacle := _obstacle(target, self._reported(target.key), login))
+            if (obstacle := _obstacle(target, self._hub.cache.reports.get(target.key), login))
         ]
         status = PullSecretStatus(id=login.id, pending_count=len(pending), pending=tuple(pending[:MAX_PENDING]))
         if not pending:
             message = "Every Target pulls with this login, so the one before it may be disabled."
-            return conditions.true(kind, "Delivered", message), status
+            return conditions.true(kind, Reason.DELIVERED, message), status
         named = ", ".join(entry.target for entry in pending[:5]) + (" and others" if len(pending) > 5 else "")
         message = (
             f"Keep the old login valid: {len(pending)} of {len(targets)} Targets have not pulled with the new one "
             f"({named}). status.pullSecret.pending says why."
         )
-        return conditions.false(kind, "AwaitingAgent", message), status
+        return conditions.false(kind, Reason.AWAITING_AGENT, message), status
 
     async def _login(self, registry: Registry, max_age: float) -> PullLogin | Blocked | None:
         key, spec = registry.key, (registry.metadata.uid, registry.metadata.generation)
@@ -72,26 +70,30 @@ class PullSecrets:
                 return known[2]
             found = await self._fetch((key[0], ref.name), registry.spec.hostname)
             self._read[key] = spec, monotonic(), found
-            if known and found != known[2] and PullLogin in (type(found), type(known[2])):
-                self._changed(key)
+            self.login_ids.publish(key, found.id if isinstance(found, PullLogin) else None)
             return found
 
     async def _fetch(self, key: Key, host: str) -> PullLogin | Blocked:
         label = "/".join(key)
         if (secret := await self._hub.client.get(resources.SECRETS, key)) is None:
-            return Blocked("SecretNotFound", f"Secret {label} does not exist; create it or correct the Registry.")
+            return Waiting(
+                Reason.SECRET_NOT_FOUND, f"Secret {label} does not exist; create it or correct the Registry."
+            )
         try:
             login = login_from_secret(secrets.decode(secret), host)
         except ValueError as error:
-            return Blocked("SecretInvalid", f"Secret {label} is no registry login: {error}.")
+            return Stalled(Reason.SECRET_INVALID, f"Secret {label} is no registry login: {error}.")
         if not login.password or len(f"{login.username}{login.password}".encode()) > _LOGIN_LIMIT:
-            return Blocked("SecretInvalid", f"Secret {label} needs a user name and a password, of 16 KiB at most.")
+            return Stalled(
+                Reason.SECRET_INVALID, f"Secret {label} needs a user name and a password, of 16 KiB at most."
+            )
         config = pull_login.docker_config(host, login.username, login.password)
         # The ID is published. With the UID in it, only those who can read the Secret could test a guess against it.
         return PullLogin(names.digest(secret["metadata"]["uid"], config.decode()), config)
 
 
-def _obstacle(target: Target, state: PullSecretState | None, login: PullLogin) -> str | None:
+def _obstacle(target: Target, report: ReportSummary | None, login: PullLogin) -> str | None:
+    state = report.pull_secret if report else None
     if state is not None and state.id == login.id:
         return None if state.in_use else state.message or "Flux is trying the new login."
     if target.revoked:

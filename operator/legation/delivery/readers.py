@@ -6,7 +6,9 @@ from legation.api import conditions, names
 from legation.api.base import Changeable, Condition
 from legation.api.registry import RegistrySpec
 from legation.api.target import Target
-from legation.hub.results import JoinState, Withdrawal
+from legation.hub.reports import JoinState
+from legation.hub.results import Withdrawal
+from legation.reasons import Reason
 
 Form = Literal["Encrypted", "Sealed", "Clear"]
 
@@ -69,4 +71,4 @@ def key_problem(target: Target, readers: Readers, joined: JoinState) -> Conditio
     remedy = f"Run `legation target join {name} --namespace {namespace}{where} | kubectl --context CLUSTER apply -f -`."
     if reported is None:
         remedy += f" Only a current agent reports the Secret {names.DELIVERY_KEY}; `legation publish` upgrades it."
-    return conditions.false(conditions.DELIVERY_KEY_APPLIED, "KeyNotApplied", f"{harm} {remedy}")
+    return conditions.false(conditions.DELIVERY_KEY_APPLIED, Reason.KEY_NOT_APPLIED, f"{harm} {remedy}")

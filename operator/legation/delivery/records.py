@@ -14,12 +14,11 @@ from legation.api.target import Target
 from legation.delivery.pull_trial import SealedLogin
 from legation.delivery.readers import Form, Readers, address_of
 from legation.delivery.selection import Installed
-from legation.hub.results import Withdrawal
-from legation.hub.record_format import Format
 from legation.hub.context import Hub
+from legation.hub.record_format import Format
+from legation.hub.results import Withdrawal
 from legation.kube.client import ApiError
 from legation.kube.resources import CONFIG_MAPS
-from legation.kube.informer import Informer
 
 _COMPONENT = "delivery-record"
 
@@ -71,10 +70,8 @@ def _parse(body: Json) -> tuple[str, DeliveryRecord]:
 
 class DeliveryRecords:
     def __init__(self, hub: Hub) -> None:
-        selector = f"{keys.OURS},{keys.COMPONENT}={_COMPONENT}"
-        self.informer = Informer(hub.client, CONFIG_MAPS, _parse, hub.namespace, labelSelector=selector)
+        self.informer = hub.cache.watch_own(CONFIG_MAPS, _parse, _COMPONENT)
         self._namespace = hub.namespace
-        hub.stores.append(self.informer)
 
     def targets(self) -> list[Key]:
         return [record.target for _, record in self.informer]

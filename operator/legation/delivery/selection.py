@@ -8,6 +8,7 @@ from legation.api.base import Metadata, Model, Ref
 from legation.api.release import Artifact, Release, ReleaseSpec
 from legation.api.target import RenderedRelease
 from legation.errors import Blocked
+from legation.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Candidate:
 
 
 class Installed(Model):
-    """What an earlier pass pushed for a Release."""
+    """What an earlier reconcile pushed for a Release."""
 
     unique_name: str
     component: str
@@ -88,9 +89,9 @@ def select(
     problems, waiting = list(dangling), []
     for candidate in sorted(candidates, key=lambda candidate: rank(candidate.release)):
         if isinstance(problem := candidate.chart, Blocked):
-            problems.append(Blocked(problem.reason, f"Release {candidate.label}: {problem}"))
+            problems.append(problem.reworded(f"Release {candidate.label}: {problem}"))
             candidate = _as_last_pushed(candidate, problem, pushed.get(candidate.label))
-            if candidate.unique_name is None and problem.reason != "NotGranted":
+            if candidate.unique_name is None and problem.reason != Reason.NOT_GRANTED:
                 candidate = replace(candidate, unique_name=in_status.get(candidate.label))
         if candidate.unique_name is not None:
             # By install name, so that no two uniqueNames can claim the same objects on the target.
@@ -103,17 +104,17 @@ def select(
 def _as_last_pushed(candidate: Candidate, problem: Blocked, before: Installed | None) -> Candidate:
     if before is None:
         return candidate
-    if problem.reason == "ReleaseNotFound" or before.component != "/".join(candidate.release.component_key):
+    if problem.reason == Reason.RELEASE_NOT_FOUND or before.component != "/".join(candidate.release.component_key):
         return replace(candidate, unique_name=before.unique_name)
-    if problem.reason == "NotGranted":
+    if problem.reason == Reason.NOT_GRANTED:
         return candidate  # the grant that it was pushed under is withdrawn
     # Its ComponentVersion has gone, but its values still fit that chart, and new tokens must go on arriving.
     return replace(candidate, unique_name=before.unique_name, chart=before.chart)
 
 
 def secret_name(release: Release, chosen: Mapping[str, Candidate]) -> str:
-    """`<release>-agent`, unless a namesake from another namespace needs the same Secret."""
+    """`<release>-agent`, unless a Release of that name in another namespace needs the same Secret."""
     namespace, name = release.key
-    namesakes = (c.release for c in chosen.values() if c.release.wants_credential and c.release.key[1] == name)
-    first = min(namesake.key for namesake in namesakes) if release.wants_credential else release.key
+    same_name = (c.release for c in chosen.values() if c.release.wants_credential and c.release.key[1] == name)
+    first = min(other.key for other in same_name) if release.wants_credential else release.key
     return names.values_secret(name if first == release.key else f"{name}-{names.digest(namespace, name)}")

@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
-from legation.delivery.records import DeliveryRecords, ChartLocation, DeliveryRecord
+from legation.delivery.records import ChartLocation, DeliveryRecord, DeliveryRecords
 from legation.delivery.registries import Registries
 from legation.errors import Blocked
 from legation.hub.context import Hub

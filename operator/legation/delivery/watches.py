@@ -1,36 +1,106 @@
-"""Which passes a changed object calls for."""
+"""Which Targets, Profiles, ReleaseBindings and Releases a changed object affects."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any
 
-from legation.api import keys
-from legation.api.base import Key, Object
-from legation.api.binding import Profile, ReleaseBinding
+from legation.api import conditions, keys
+from legation.api.base import Key
 from legation.api.grant import ReferenceGrant
+from legation.api.registry import Registry
 from legation.api.target import Target
-from legation.delivery.bindings import BindingReconcilers
 from legation.delivery.graph import Graph
-from legation.delivery.records import DeliveryRecord
-from legation.delivery.reconciler import DeliveryReconciler
-from legation.hub.context import Hub
-from legation.hub.watches import edited
-from legation.kube.informer import Informer
-
-Kind = TypeVar("Kind", bound=Object)
+from legation.hub.cache import Cache
+from legation.hub.reports import join_state
+from legation.hub.watches import on_edit
+from legation.kube.controller import Watch
 
 
-def _on_edit(store: Informer[Kind], act: Callable[[Kind], None]) -> None:
-    """Act on the old and on the new form, since a reference that was removed matters as much as one that was added."""
+class Watches:
+    def __init__(self, cache: Cache, graph: Graph) -> None:
+        self._cache = cache
+        self._graph = graph
 
-    def changed(_: Key, old: Kind | None, new: Kind | None) -> None:
-        if edited(old, new):
-            for form in filter(None, (old, new)):
-                act(form)
+    def of_targets(self) -> list[Watch[Any]]:
+        cache = self._cache
+        return [
+            *self._of_selection(lambda targets: targets),
+            on_edit(cache.registries, lambda registry: cache.targets_by_registry.keys(registry.key)),
+            Watch(cache.registries, lambda key, old, new: self._users_of(key) if _recovered(old, new) else ()),
+            on_edit(cache.grants, self._users_of_granted_registries),
+            Watch(cache.reports, lambda key, old, new: [key] if join_state(old) != join_state(new) else []),
+        ]
 
-    store.listen(changed)
+    def of_bindings(self) -> list[Watch[Any]]:
+        cache, by_target = self._cache, self._graph.bindings_by_target
+
+        def into(grant: ReferenceGrant) -> list[Key]:
+            return [binding.key for binding in cache.bindings if binding.target_key[0] == grant.key[0]]
+
+        return [
+            on_edit(cache.bindings),
+            on_edit(cache.grants, into),
+            # A binding's status depends on every Release of its Target, since another may supersede its own.
+            *self._of_selection(lambda targets: (key for target in targets for key in by_target.keys(target))),
+        ]
+
+    def of_profiles(self) -> list[Watch[Any]]:
+        cache, graph = self._cache, self._graph
+
+        def from_granted_namespaces(grant: ReferenceGrant) -> list[Key]:
+            return [key for origin in grant.spec.from_ for key in graph.profiles_in.keys(origin.namespace)]
+
+        return [
+            on_edit(cache.profiles),
+            on_edit(cache.bindings, lambda binding: filter(None, [binding.profile_key])),
+            on_edit(cache.grants, from_granted_namespaces),
+            self._on_target(lambda key: [profile.key for profile in graph.profiles_near(key[0])]),
+            *self._of_release(graph.profiles_by_release.keys),
+        ]
+
+    def of_releases(self) -> list[Watch[Any]]:
+        return self._of_release(lambda key: [key])
+
+    def _of_selection(self, to_keys: Callable[[Iterable[Key]], Iterable[Key]]) -> list[Watch[Any]]:
+        """Watches on whatever decides which Releases a Target gets. `to_keys` is given the affected Targets."""
+        cache, graph = self._cache, self._graph
+        return [
+            self._on_target(lambda key: to_keys([key])),
+            on_edit(cache.profiles, lambda profile: to_keys(one.key for one in graph.targets_of_profile(profile))),
+            on_edit(cache.bindings, lambda binding: to_keys([] if binding.profile_key else [binding.target_key])),
+            on_edit(cache.grants, lambda grant: to_keys(cache.targets_in.keys(grant.key[0]))),
+            *self._of_release(lambda key: to_keys(graph.targets_of_release(key))),
+        ]
+
+    def _of_release(self, to_keys: Callable[[Key], Iterable[Key]]) -> list[Watch[Any]]:
+        """Watches on a Release and on what it refers to. `to_keys` is given each affected Release."""
+        cache, by_component = self._cache, self._graph.releases_by_component
+
+        def for_each(releases: Iterable[Key]) -> list[Key]:
+            return [key for release in releases for key in to_keys(release)]
+
+        def into(grant: ReferenceGrant) -> list[Key]:
+            return for_each(release.key for release in cache.releases if release.component_key[0] == grant.key[0])
+
+        return [
+            on_edit(cache.releases, lambda release: to_keys(release.key)),
+            on_edit(cache.components, lambda component: for_each(by_component.keys(component.key))),
+            on_edit(cache.grants, into),
+        ]
+
+    def _on_target(self, to_keys: Callable[[Key], Iterable[Key]]) -> Watch[Target]:
+        return Watch(
+            self._cache.targets, lambda key, old, new: to_keys(key) if _relevant(old) != _relevant(new) else ()
+        )
+
+    def _users_of(self, registry: Key) -> list[Key]:
+        return self._cache.targets_by_registry.keys(registry)
+
+    def _users_of_granted_registries(self, grant: ReferenceGrant) -> list[Key]:
+        granted = (registry.key for registry in self._cache.registries if registry.key[0] == grant.key[0])
+        return [target for registry in granted for target in self._users_of(registry)]
 
 
-def _for_delivery(target: Target | None) -> object:
+def _relevant(target: Target | None) -> object:
     """A rotation or a revocation is left out: it comes by way of the credential, and concerns no Profile."""
     if target is None:
         return None
@@ -39,66 +109,6 @@ def _for_delivery(target: Target | None) -> object:
     return meta.uid, meta.generation, meta.deletion_timestamp, meta.labels, notes
 
 
-def connect(hub: Hub, graph: Graph, delivery: DeliveryReconciler, queues: BindingReconcilers) -> None:
-    def targets(affected: Iterable[Key]) -> None:
-        for key in affected:
-            delivery.queue.add(key)
-            for bound in graph.bindings_by_target[key]:
-                queues.bindings.add(bound.key)
-
-    def target(key: Key, old: Target | None, new: Target | None) -> None:
-        if _for_delivery(old) != _for_delivery(new):
-            targets([key])
-            for near in graph.profiles_near(key[0]):
-                queues.profiles.add(near.key)
-
-    def release(key: Key) -> None:
-        queues.releases.add(key)
-        targets(graph.targets_of_release(key))
-        for user in graph.profiles_by_release[key]:
-            queues.profiles.add(user.key)
-
-    def component(changed: Object) -> None:
-        for user in graph.releases_by_component[changed.key]:
-            release(user.key)
-
-    def profile(changed: Profile) -> None:
-        queues.profiles.add(changed.key)
-        targets(selected.key for selected in graph.targets_of_profile(changed))
-
-    def binding(changed: ReleaseBinding) -> None:
-        queues.bindings.add(changed.key)
-        if changed.profile_key:
-            queues.profiles.add(changed.profile_key)
-        else:
-            targets([changed.target_key])
-
-    def grant(changed: ReferenceGrant) -> None:
-        namespace = changed.metadata.namespace
-        targets(exposed.key for exposed in hub.cache.targets_in[namespace])
-        for origin in changed.spec.from_:
-            for user in graph.profiles_in[origin.namespace]:
-                queues.profiles.add(user.key)
-        for bound in hub.cache.bindings:
-            if bound.target_key[0] == namespace:
-                queues.bindings.add(bound.key)
-        for registry in hub.cache.registries:
-            if registry.metadata.namespace == namespace:
-                delivery.registry_changed(registry.key)
-        for referrer in hub.cache.releases:
-            if referrer.component_key[0] == namespace:
-                release(referrer.key)
-
-    hub.cache.targets.listen(target)
-    _on_edit(hub.cache.releases, lambda changed: release(changed.key))
-    _on_edit(hub.cache.components, component)
-    _on_edit(hub.cache.profiles, profile)
-    _on_edit(hub.cache.bindings, binding)
-    _on_edit(hub.cache.grants, grant)
-    _on_edit(hub.cache.registries, lambda changed: delivery.registry_changed(changed.key))
-
-    def record_changed(_: Key, old: tuple[str, DeliveryRecord] | None, new: tuple[str, DeliveryRecord] | None) -> None:
-        if old is not None and new is None:
-            delivery.queue.add(old[1].target)
-
-    delivery.records.informer.listen(record_changed)
+def _recovered(old: Registry | None, new: Registry | None) -> bool:
+    before, after = (registry.status.condition(conditions.READY) if registry else None for registry in (old, new))
+    return before is not None and after is not None and after.holds and not before.holds

@@ -15,6 +15,7 @@ from legation.errors import Blocked
 from legation.kube.client import ApiError
 from legation.oci.access import Access, login_from_secret
 from legation.oci.client import RegistryClient
+from legation.reasons import Reason
 
 _AT_ONCE = 16
 
@@ -57,7 +58,7 @@ async def _registry(install: Install, registry: Registry) -> Finding:
     except ValueError as error:
         return failed(f"{name} is not usable: {error}.", "Correct the Registry, or the Secrets that it names.")
     except Blocked as error:
-        if error.reason in ("RegistryUnreachable", "RegistryUntrusted"):
+        if error.reason in (Reason.REGISTRY_UNREACHABLE, Reason.REGISTRY_UNTRUSTED):
             seen = "works for the operator, but not" if ready else "has no status yet, and does not work"
             return warning(f"{name} {seen} from here. {error}", elsewhere)
         return failed(f"{name} does not work ({error.reason}).", str(error))
@@ -91,7 +92,7 @@ def _class(subject: AgentHostClass) -> Finding:
     ):
         if (found := _current(subject, type)) is None:
             return not_checked(f"The operator has not tried {name} as it is now.")
-        if found.reason == "CloudBusy":
+        if found.reason == Reason.CLOUD_BUSY:
             return warning(f"The cloud of {name} is busy. {found.message}", "Wait; the operator tries again.")
         if not found.holds:
             return failed(f"{name} {trouble} ({found.reason}). {found.message}", fix)

@@ -8,7 +8,7 @@ from legation import clientconfig, pki
 from legation.api import conditions, times
 from legation.api.target import Target
 from legation.doctor import probes
-from legation.doctor.findings import Finding, CannotCheckError, failed, not_checked, ok, warning
+from legation.doctor.findings import CannotCheckError, Finding, failed, not_checked, ok, warning
 from legation.doctor.hub import validity
 from legation.doctor.install import Install, Operator
 from legation.kube import resources, secrets

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 
 from legation.doctor import accounts, agents, hub
-from legation.doctor.findings import Finding, CannotCheckError, failed, not_checked
+from legation.doctor.findings import CannotCheckError, Finding, failed, not_checked
 from legation.doctor.install import Install
 from legation.errors import Failure
 from legation.kube.client import ApiError, AuthenticationError

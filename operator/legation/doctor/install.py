@@ -9,10 +9,10 @@ from legation.api import trust
 from legation.api.base import Json, Key
 from legation.api.target import Target
 from legation.api.trust import AgentTrust
+from legation.client.actions import Kind
 from legation.doctor.findings import CannotCheckError
 from legation.errors import Failure
 from legation.hub.resources import resource_of
-from legation.client.actions import Kind
 from legation.kube import resources, secrets
 from legation.kube.client import ApiError, Client
 
@@ -92,7 +92,9 @@ class Install:
             if error.status == 404:
                 raise CannotCheckError(f"This cluster has no kind {kind.__name__}.") from None
             if error.status == 403 and kind.namespaced and not namespace:
-                raise CannotCheckError(f"You may not list {kind.plural} in every namespace; name one with -n.") from None
+                raise CannotCheckError(
+                    f"You may not list {kind.plural} in every namespace; name one with -n."
+                ) from None
             raise
         return [kind.model_validate(body) for body in bodies]
 

@@ -1,18 +1,18 @@
-"""Who is calling the gateway: a request's signature, the host's standing, and its proof from SPIRE."""
+"""Who is calling the gateway: a request's signature, whether the host is revoked, and its proof from SPIRE."""
 
 import contextlib
 import hmac
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from datetime import datetime
 
-from legation.api import spiffe, times
+from legation.api import spiffe
 from legation.errors import Failure, NotAssignedError
-from legation.hub.attestation import Attestation
-from legation.hub.heartbeats import Heartbeats
-from legation.hub.installation import Installation
-from legation.hub.host_records import Agent, HostRecord, HostRecords
 from legation.gateway.ratelimit import ConcurrencyLimit
+from legation.hub.attestation import Attestation
+from legation.hub.context import Hub
+from legation.hub.feature import Call
+from legation.hub.host_records import Agent, HostRecord
+from legation.hub.installation import Installation
 from legation.protocol import codes, messages, signing
 from legation.protocol.messages import PublicKeys
 
@@ -25,36 +25,30 @@ class ForbiddenError(Failure):
     pass
 
 
+class DeclinedError(Failure):
+    """The caller may ask this, so they are told why it cannot be done."""
+
+
 _UNKNOWN_KEY = "the request is not signed with this host's key"
 _NO_PROOF = "the request has no current JWT-SVID of this host, for this gateway and this key"
 
 
-@dataclass(frozen=True)
-class Call:
-    agent_id: str
-    path: str
-    token: str = field(repr=False)
-    svid: str = field(repr=False)
-    body: bytes = field(repr=False)
-
-
 class Callers:
-    def __init__(
-        self, records: HostRecords, heartbeats: Heartbeats, installation: Installation, attestation: Attestation
-    ) -> None:
-        self._records = records
-        self._heartbeats = heartbeats
+    def __init__(self, hub: Hub, installation: Installation, attestation: Attestation) -> None:
+        self._now = hub.now
+        self._records = hub.host_records
+        self._heartbeats = hub.heartbeats
         self._installation = installation
         self._attestation = attestation
         self._at_once = ConcurrencyLimit(8, "an agent may send {} requests at once")
 
     async def recognise(self, call: Call) -> tuple[HostRecord, PublicKeys, tuple[str, int]]:
         """The enrolled agent that signed this, the keys that it used, and the request's ID."""
-        record, now = self._records.get(call.agent_id), times.now()
+        record, now = self._records.get(call.id), self._now()
         if record is None or record.agent is None:
             raise UnauthorizedError(_UNKNOWN_KEY)
-        signer, request = self.verify(call, filter(None, (record.agent.keys, record.agent.next_keys)), now)
-        self.check_standing(record)
+        signer, request = self.verify(call, filter(None, (record.agent.keys, record.agent.next_keys)))
+        self.refuse_if_revoked(record)
         unproven = record.agent.attested and not await self._proves(record, call.svid, signer)
         if unproven and not self._is_excused(record, now):
             raise UnauthorizedError(_NO_PROOF)
@@ -64,20 +58,20 @@ class Callers:
         """Likewise, but only once, and with a first use of new keys retiring the old."""
         record, signer, request = await self.recognise(call)
         await self.note(record, request, report)
-        await self.confirm(call.agent_id, signer)
+        await self.confirm(call.id, signer)
 
         def promote(record: HostRecord) -> HostRecord:
             if record.agent is None or record.agent.next_keys != signer:
                 return record
             return record.but(agent=record.agent.but(keys=signer, next_keys=None, must_rotate=False))
 
-        await self._records.update(call.agent_id, promote)
+        await self._records.update(call.id, promote)
         return signer
 
     async def note(self, record: HostRecord, request: tuple[str, int], report: messages.Report | None = None) -> None:
         """Requests that come together race for one Lease, and each loser costs the API server two more calls."""
         with self._at_once.held_by(record.agent_id):
-            await self._heartbeats.admit(record, request, report, times.now())
+            await self._heartbeats.admit(record, request, report, self._now())
 
     async def confirm(self, agent_id: str, signer: PublicKeys) -> None:
         """Past the cache: a replica whose watch has stalled must not serve a key that the other has revoked."""
@@ -95,24 +89,24 @@ class Callers:
         """The record of the host whose present node this JWT-SVID comes from."""
         if (record := self._records.get(agent_id)) is None or not await self._proves(record, svid, keys):
             raise UnauthorizedError(_NO_PROOF)
-        self.check_standing(record)
+        self.refuse_if_revoked(record)
         return record
 
-    def standing(self, agent_id: str, signer: PublicKeys) -> tuple[HostRecord, Agent]:
+    def enrolled(self, agent_id: str, signer: PublicKeys) -> tuple[HostRecord, Agent]:
         """Raises once the signer is cut off, which also ends a poll that is being held."""
         if (record := self._records.get(agent_id)) is None:
             raise UnauthorizedError(_UNKNOWN_KEY)
-        self.check_standing(record)
+        self.refuse_if_revoked(record)
         return record, holder(record, signer)
 
-    def verify(self, call: Call, candidates: Iterable[PublicKeys], now: datetime) -> tuple[PublicKeys, tuple[str, int]]:
-        request = signing.Request(self._installation.url, call.agent_id, call.path, call.body)
+    def verify(self, call: Call, candidates: Iterable[PublicKeys]) -> tuple[PublicKeys, tuple[str, int]]:
+        request = signing.Request(self._installation.url, call.id, call.path, call.body)
         for keys in candidates:
             with contextlib.suppress(signing.SignatureError):
-                return keys, request.verify(call.token, keys, now)
+                return keys, request.verify(call.token, keys, self._now())
         raise UnauthorizedError(_UNKNOWN_KEY)
 
-    def check_standing(self, record: HostRecord) -> None:
+    def refuse_if_revoked(self, record: HostRecord) -> None:
         if self._records.is_cut_off(record):
             raise ForbiddenError("this host is revoked or deleted")
 

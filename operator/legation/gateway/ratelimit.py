@@ -1,4 +1,4 @@
-"""How much each caller may ask of one replica. Nothing that one caller does uses up another's allowance."""
+"""How much each caller may ask of one replica. Nothing that one caller does uses up another's limit."""
 
 import asyncio
 from collections import Counter

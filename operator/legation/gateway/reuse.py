@@ -9,6 +9,7 @@ from datetime import datetime
 from legation.hub.host_records import HostRecord
 from legation.protocol import codes
 from legation.protocol.messages import Enrol
+from legation.reasons import Reason
 
 
 def at_enrolment(record: HostRecord, enrol: Enrol) -> bool:
@@ -33,7 +34,7 @@ def cut_off(record: HostRecord, now: datetime) -> HostRecord:
     source = "the VM's user-data" if record.machine else "the script of `legation host enrol`"
     key = record.agent.keys.id if record.agent else ""
     return record.failed(
-        "CodeReused",
+        Reason.CODE_REUSED,
         f"Its {secret} was spent on the key {key} and then shown by somebody else, so the host is cut off. "
         f"Find out who could read {source}, and replace the credentials of any run that the host has taken.",
         now,

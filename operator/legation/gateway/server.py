@@ -3,27 +3,23 @@
 import asyncio
 import logging
 import ssl
-from typing import cast, get_args
+from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 from prometheus_client import Counter
 from pydantic import ValidationError
 
-from legation.api.base import Json
 from legation.errors import Failure, NotAssignedError
-from legation.hub.heartbeats import ReplayedError, RateLimitError
+from legation.gateway.callers import DeclinedError, ForbiddenError, UnauthorizedError
 from legation.gateway.ratelimit import RateLimit
-from legation.gateway.callers import Call, ForbiddenError, UnauthorizedError
-from legation.spire.admin_routes import DeclinedError, AdminRoutes
-from legation.gateway.routes import AgentRoutes
-from legation.protocol import messages, work
-from legation.protocol.spire_admin import AdminAction
-from legation.protocol.messages import Action
+from legation.hub.feature import Call, Route
+from legation.hub.heartbeats import RateLimitError, ReplayedError
+from legation.protocol import messages
 from legation.protocol.signing import InvalidRequestError
-from legation.protocol.work import RunAction
 
 log = logging.getLogger(__name__)
 
+ID_PATTERN = "[0-9a-f]{24}"
 _MAX_HEADER, _MAX_HEADERS = 8190, 64
 _READ_SECONDS = 10
 _STATUSES = {
@@ -39,23 +35,16 @@ _REQUESTS = Counter("legation_gateway_requests_total", "Requests from host agent
 
 
 class Gateway:
-    def __init__(self, routes: AgentRoutes, people: AdminRoutes, tls: ssl.SSLContext, address: tuple[str, int]) -> None:
+    def __init__(self, routes: Sequence[Route], address: tuple[str, int]) -> None:
         self._routes = routes
-        self._people = people
-        self._tls = tls
         self._address = address
         # Every agent may come through one NAT or ingress, so an address never decides whether one is served.
         self._refusals = RateLimit(500)
-        self._questions = RateLimit(50, "an address may ask about SPIRE {} times a second")  # each is a TokenReview
 
-    async def run(self) -> None:
+    async def run(self, tls: ssl.SSLContext | None) -> None:
         app = web.Application()
-        actions = "|".join(get_args(Action))
-        app.add_routes([web.post(f"/v1/hosts/{{id:[0-9a-f]{{24}}}}/{{action:{actions}}}", self._answer)])
-        app.add_routes([web.post(f"/v1/spire/{{action:{'|'.join(get_args(AdminAction))}}}", self._answer)])
-        app.add_routes(
-            [web.post(f"/v1/runs/{{run:[0-9a-f]{{24}}}}/{{action:{'|'.join(get_args(RunAction))}}}", self._answer)]
-        )
+        for route in self._routes:
+            app.router.add_post(route.path.replace("{id}", f"{{id:{ID_PATTERN}}}"), self._handler(route))
         quiet = logging.getLogger(f"{__name__}.http")
         quiet.disabled = True  # anyone can send a malformed request, and aiohttp would log each with its headers
         runner = web.AppRunner(
@@ -71,20 +60,23 @@ class Gateway:
         )
         await runner.setup()
         try:
-            await web.TCPSite(
-                runner, self._address[0] or None, self._address[1], ssl_context=self._tls, backlog=1024
-            ).start()
+            await web.TCPSite(runner, self._address[0] or None, self._address[1], ssl_context=tls, backlog=1024).start()
             await asyncio.Future()
         finally:
             await runner.cleanup()
 
-    async def _answer(self, request: web.Request) -> web.Response:
-        action = request.match_info["action"]
-        limit = work.MAX_BODY if "run" in request.match_info or action == "change" else messages.MAX_BODY
+    def _handler(self, route: Route) -> Callable[[web.Request], Awaitable[web.Response]]:
+        async def handle(request: web.Request) -> web.Response:
+            return await self._answer(route, request)
+
+        return handle
+
+    async def _answer(self, route: Route, request: web.Request) -> web.Response:
+        action, limit = route.path.rpartition("/")[2], route.max_body
         try:
             async with asyncio.timeout(_READ_SECONDS):
                 body = await request.clone(client_max_size=limit).read()
-            status, answer = 200, await self._route(request, action, body)
+            status, answer = 200, await route.answer(_call_of(request, body))
         except web.HTTPRequestEntityTooLarge:
             status, answer = 413, {"error": f"a body may be at most {limit} bytes"}
         except (TimeoutError, ConnectionError):
@@ -105,14 +97,10 @@ class Gateway:
             await self._refusals.pace(request.remote or "")  # this slows a caller that asks again at once
         return web.json_response(answer, status=status)
 
-    async def _route(self, request: web.Request, action: str, body: bytes) -> Json:
-        token, svid = (
-            request.headers.get(name, "").removeprefix("Bearer ").encode("ascii", "replace").decode()
-            for name in ("Authorization", messages.SVID_HEADER)
-        )
-        if agent_id := request.match_info.get("id"):
-            return dict(await getattr(self._routes, action)(Call(agent_id, request.path, token, svid, body)))
-        if run_id := request.match_info.get("run"):
-            return await self._routes.runs.answer(run_id, cast(RunAction, action), token, svid, body)
-        self._questions.take(request.remote or "")
-        return await self._people.answer(cast(AdminAction, action), token, body)
+
+def _call_of(request: web.Request, body: bytes) -> Call:
+    token, svid = (
+        request.headers.get(name, "").removeprefix("Bearer ").encode("ascii", "replace").decode()
+        for name in ("Authorization", messages.SVID_HEADER)
+    )
+    return Call(request.match_info.get("id", ""), request.path, token, svid, body, request.remote or "")

@@ -1,25 +1,25 @@
 """What the webhook refuses of hosts, their classes and their windows."""
 
-from legation.admission.author import Author
 from legation.admission.refusals import BadRequestError, ForbiddenError, need_secret, same_spec
 from legation.api import keys, limits
 from legation.api.host import AgentHost
 from legation.api.hostclass import AgentHostClass
 from legation.api.schedule import Schedule
-from legation.api.trust import AgentTrust
 from legation.api.window import ChangeWindow
 from legation.errors import Blocked
-from legation.hub.installation import Installation
+from legation.hosts import clouds
+from legation.hub.author import Author
 from legation.hub.context import Hub
+from legation.hub.installation import Installation
 from legation.hub.resources import resource_of
 from legation.protocol import codes
+from legation.reasons import Reason
 
 
 class HostRules:
-    def __init__(self, hub: Hub, installation: Installation, *, offers_local: bool, spire: bool) -> None:
+    def __init__(self, hub: Hub, installation: Installation, *, spire: bool) -> None:
         self._hub = hub
         self._installation = installation
-        self._offers_local = offers_local
         self._spire = spire
 
     async def host(self, author: Author, new: AgentHost, old: AgentHost | None) -> None:
@@ -33,11 +33,13 @@ class HostRules:
             if not same_spec(new, old):
                 await self._check_class(author, new, old)
         except Blocked as error:
-            raise (ForbiddenError if error.reason == "NotAllowed" else BadRequestError)(str(error)) from None
+            raise (ForbiddenError if error.reason == Reason.NOT_ALLOWED else BadRequestError)(str(error)) from None
 
     async def host_class(self, author: Author, new: AgentHostClass, old: AgentHostClass | None) -> None:
-        if new.spec.local and not self._offers_local:
-            raise BadRequestError("spec.local is offered only by the sandbox; use aws, azure or gcp")
+        try:
+            clouds.named(new.spec.cloud)
+        except Blocked as error:
+            raise BadRequestError(str(error)) from None
         if not same_spec(new, old):
             await need_secret(author, "credentialsSecretRef", self._hub.namespace, new.spec.credentials_secret_ref)
 
@@ -47,12 +49,6 @@ class HostRules:
         except Blocked as error:
             raise BadRequestError(str(error)) from None
 
-    async def trust(self, author: Author, new: AgentTrust, old: AgentTrust | None) -> None:
-        if not same_spec(new, old):
-            await need_secret(
-                author, "registryCredentialsRef", self._hub.namespace, new.spec.registry_credentials_ref
-            )
-
     async def _check_enrolment(self, author: Author, host: AgentHost, annotation: str) -> None:
         if not await author.may_enrol(host.key):
             raise ForbiddenError(
@@ -60,7 +56,9 @@ class HostRules:
                 f"{keys.ENROL_VERB} on it; an administrator can bind the chart's host-enroller ClusterRole"
             )
         if host.class_key is not None:
-            raise BadRequestError("only a self-hosted AgentHost is enrolled or migrated by hand; this one has a className")
+            raise BadRequestError(
+                "only a self-hosted AgentHost is enrolled or migrated by hand; this one has a className"
+            )
         if codes.read_offer(host.metadata.annotations[annotation]) is None:
             command = annotation.rpartition("/")[2]
             raise BadRequestError(f"the annotation {annotation} is written by `legation host {command}`; use that")

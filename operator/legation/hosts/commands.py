@@ -4,8 +4,8 @@ from datetime import datetime
 
 from legation.api import keys, names
 from legation.api.host import AgentHost
-from legation.hub.host_records import RESTART_ASKED, Code, Node, ManualCommand, HostRecord, MigrationRequest
 from legation.hosts.lifecycle import DesiredState
+from legation.hub.host_records import RESTART_ASKED, Code, HostRecord, ManualCommand, MigrationRequest, Node
 from legation.protocol import codes
 
 _ONCE = (keys.START, keys.STOP, keys.ROTATE, keys.RESTART, keys.ENROL, keys.MIGRATE)

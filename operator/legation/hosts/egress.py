@@ -5,23 +5,25 @@ from collections import defaultdict
 from time import monotonic
 
 from legation.api.hostclass import Account, Network
-from legation.errors import Blocked
-from legation.hub.host_records import Machine, HostRecord, HostRecords
-from legation.hub.context import Hub
-from legation.hosts.clouds.pool import Clouds
+from legation.errors import Stalled
+from legation.hosts import clouds
+from legation.hosts.clouds.pool import CloudPool
 from legation.hosts.clouds.provider import egress_tag
+from legation.hub.context import Hub
+from legation.hub.host_records import HostRecord, HostRecords, Machine
+from legation.reasons import Reason
 
 # How long an answer stands, so that hosts that start together ask the cloud once.
 _READY_SECONDS, _DOUBT_SECONDS = 10.0, 0.5
 _NAMED = 3
 
 
-class SharedSubnetError(Blocked):
+class SharedSubnetError(Stalled):
     def __init__(self, account: Account, network: Network, sharers: list[str]) -> None:
         named = "; ".join(sharers[:_NAMED]) + ("; and more" if sharers[_NAMED:] else "")
-        own = "a subnet and a route table" if account.aws else "a subnet"
+        own = clouds.named(account.cloud).nat_scope
         super().__init__(
-            "SubnetShared",
+            Reason.SUBNET_SHARED,
             f"A NAT for {network.subnet} would also give a way out to {named}. Give hosts {own} of their own, "
             f"or accept that with {account.cloud}.nat.allowShared: true in the AgentHostClass.",
         )
@@ -37,10 +39,10 @@ def needed_by(record: HostRecord) -> str | None:
 
 
 class Egress:
-    def __init__(self, hub: Hub, records: HostRecords, clouds: Clouds) -> None:
+    def __init__(self, hub: Hub, records: HostRecords, pool: CloudPool) -> None:
         self._hub = hub
         self._records = records
-        self._clouds = clouds
+        self._pool = pool
         self._users = records.informer.index(lambda stored: needed_by(stored.value))
         self._answers: dict[str, tuple[bool, float]] = {}
         self._sharers: dict[str, tuple[list[str] | None, float]] = {}
@@ -61,7 +63,7 @@ class Egress:
             # That a subnet needs none says nothing of who is in it, so that answer must not outlive its way out.
             if monotonic() - asked_at >= (_DOUBT_SECONDS if sharers is None else _READY_SECONDS):
                 subnets = host_subnets(self._hub)
-                sharers = await self._clouds.call(account, lambda cloud: cloud.nat_sharers(network, subnets))
+                sharers = await self._pool.call(account, lambda cloud: cloud.nat_sharers(network, subnets))
                 if sharers:
                     raise SharedSubnetError(account, network, sharers)
                 self._sharers[tag] = sharers, monotonic()
@@ -73,7 +75,7 @@ class Egress:
         async with self.locks[tag := egress_tag(network)]:
             ready, asked_at = self._answers.get(tag, (False, -_READY_SECONDS))
             if monotonic() - asked_at >= (_READY_SECONDS if ready and not in_doubt else _DOUBT_SECONDS):
-                ready = await self._clouds.call(account, lambda cloud: cloud.ensure_egress(network))
+                ready = await self._pool.call(account, lambda cloud: cloud.ensure_egress(network))
                 self._answers[tag] = ready, monotonic()
             return ready
 
@@ -89,4 +91,4 @@ class Egress:
                         await self._records.update(heir.agent_id, lambda record: record.with_machine(inherits_nat=True))
                 return True
             self.forget(tag)
-            return await self._clouds.call(account, lambda cloud: cloud.release_egress(network))
+            return await self._pool.call(account, lambda cloud: cloud.release_egress(network))

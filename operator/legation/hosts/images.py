@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass, field
 
+from semver import Version
+
 from legation.api import names
 from legation.api.host import AgentHost, AgentRelease, Images
 from legation.api.signer import Signer
-from legation.errors import Blocked
-from legation.hub.host_records import Installed
+from legation.errors import Waiting
 from legation.hub.context import Hub
+from legation.hub.host_records import Installed
 from legation.image_names import split
 from legation.protocol.policy import UpgradesPolicy
+from legation.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,10 @@ def images_for(hub: Hub, host: AgentHost, chart: ImageSet) -> ImageSet:
     if ref := host.spec.agent_release_ref:
         if (release := hub.cache.agent_releases.get(("", ref.name))) is None:
             message = f"AgentRelease {ref.name} does not exist; create it or correct agentReleaseRef."
-            raise Blocked("AgentReleaseNotFound", message)
+            raise Waiting(Reason.AGENT_RELEASE_NOT_FOUND, message)
     else:
         final = (release for release in hub.cache.agent_releases if "-" not in release.spec.version)
-        release = max(final, key=lambda r: ([int(part) for part in r.spec.version.split(".")], r.key), default=None)
+        release = max(final, key=lambda r: (Version.parse(r.spec.version), r.key), default=None)
     named = release.spec.images if release else Images()
     return ImageSet(
         agent=named.agent or chart.agent,

@@ -1,42 +1,37 @@
 """What a host would be built from now: its class, subnet, images and first-boot files."""
 
 import secrets
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
-from pathlib import Path
 
-from legation.api import conditions, keys, limits, names, times
+from legation.api import conditions, keys, limits, names
 from legation.api.host import AgentHost, Enrolment, Identity, Migration
 from legation.api.hostclass import AgentHostClass, Network
-from legation.errors import Blocked, Failure
-from legation.hub.attestation import Attestation
-from legation.hub.installation import Installation
-from legation.hub.host_records import Attestor, LaunchTemplate, Code, Installed, Machine, Node, HostRecord, MigrationRequest
-from legation.hub.context import Hub
-from legation.hosts import nodes, userdata
-from legation.hosts.clouds.registry_provider import RegistryIdentity
+from legation.errors import Blocked, Failure, Stalled, Waiting
+from legation.hosts import clouds, nodes, userdata
 from legation.hosts.images import ImageSet, images_for, upgrades_policy
+from legation.hosts.settings import HostSettings
 from legation.hosts.signatures import Signatures
-from legation.hosts.upgrades import UpgradeSettings
+from legation.hub.attestation import Attestation
+from legation.hub.context import Hub
+from legation.hub.host_records import (
+    Attestor,
+    Code,
+    HostRecord,
+    Installed,
+    LaunchTemplate,
+    Machine,
+    MigrationRequest,
+    Node,
+)
+from legation.hub.installation import Installation
 from legation.protocol import codes, sealing
 from legation.protocol.policy import Policy
 from legation.protocol.settings import Settings, Trust
+from legation.reasons import Reason
 
 _MARGIN = timedelta(minutes=1)
-
-
-@dataclass(frozen=True)
-class HostSettings:
-    images: ImageSet
-    upgrades: UpgradeSettings
-    start_timeout: timedelta
-    sweep_interval: timedelta
-    sweep_min_age: timedelta
-    registry_identities: Sequence[RegistryIdentity] = ()
-    find_cosign: Callable[[], Path] | None = None
-    """For the sandbox, which has no cosign on its PATH."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +42,7 @@ class PreparedLaunch:
     release: Installed
     ca_bundle: str
 
-    def onto(self, record: HostRecord) -> HostRecord:
+    def applied_to(self, record: HostRecord) -> HostRecord:
         record, nodes = record.without_credentials(), [self.node] if self.node else []
         return record.but(machine=self.machine, code=self.code, nodes=(*record.nodes, *nodes), release=self.release)
 
@@ -71,8 +66,8 @@ class LaunchTemplates:
         """Raises Blocked with whatever would keep the host from starting."""
         _ = self._installation.url
         if (host_class := self._hub.cache.host_classes.get(host.class_key)) is None:
-            raise Blocked(
-                "ClassNotFound",
+            raise Waiting(
+                Reason.CLASS_NOT_FOUND,
                 f"AgentHostClass {host.spec.class_name} does not exist; create it or correct className.",
             )
         # Before the subnet is looked at, so that a namespace that may not use the class learns nothing of it.
@@ -102,13 +97,14 @@ class LaunchTemplates:
         images = await self._signatures.first_boot(self._images(host))
         node, spire, k8s, k8s_off = None, None, None, None
         if template.identity != "EnrolmentCode":
-            contact = await self._attestation.contact()
+            server_info = await self._attestation.server_info()
             if template.identity == "JoinToken":
                 node = _node("join_token").but(machine=name)
             else:
-                node = _node(nodes.cloud_attestor(account)).but(machine=name, selectors=nodes.pins(account, name))
-            config = nodes.agent_config(contact, node.attestor, account)
-            spire = userdata.Spire(images.spire_agent, config, contact.bundle, None)
+                cloud = clouds.named(account.cloud)
+                node = _node(cloud.attestor).but(machine=name, selectors=cloud.node_selectors(account, name))
+            config = nodes.agent_config(server_info, node.attestor, account)
+            spire = userdata.Spire(images.spire_agent, config, server_info.bundle, None)
         if node is not None and template.allow_kubernetes_work:
             try:
                 k8s = await self._signatures.kubernetes_policy(images)
@@ -142,7 +138,9 @@ class LaunchTemplates:
         held = Code(digest=codes.digest_of(code), expires_at=now, user_data=render(spire))
         return PreparedLaunch(machine, held, node, images.release, trust.ca_bundle)
 
-    async def enrolment(self, host: AgentHost, code: Code | MigrationRequest, spire: Migration | None = None) -> Enrolment:
+    async def enrolment(
+        self, host: AgentHost, code: Code | MigrationRequest, spire: Migration | None = None
+    ) -> Enrolment:
         """For a self-hosted agent, whose owner logs in to the registry."""
         trust = (await self._installation.trust()).model_copy(update={"registry_revision": ""})
         images = await self._signatures.first_boot(self._images(host))
@@ -150,17 +148,17 @@ class LaunchTemplates:
         return Enrolment(expires_at=code.expires_at, image=images.agent, settings=settings, spire=spire)
 
     async def migration(self, host: AgentHost, request: MigrationRequest) -> Node:
-        contact = await self._attestation.contact()
+        server_info = await self._attestation.server_info()
         try:
             sealing.seal(b"", request.recipient, [])  # a token cannot be revoked, so fail before one is made
         except Failure as error:
-            raise Blocked("NotEnrolled", f"In the annotation {keys.MIGRATE}, {error}.") from None
+            raise Stalled(Reason.NOT_ENROLLED, f"In the annotation {keys.MIGRATE}, {error}.") from None
         await self._signatures.first_boot(self._images(host))  # likewise
-        node = await self._with_token(_node("join_token"), request.expires_at, times.now())
+        node = await self._with_token(_node("join_token"), request.expires_at, self._hub.now())
         spire = Migration(
             image=self._images(host).spire_agent,
-            config=nodes.agent_config(contact, node.attestor, None),
-            bundle=contact.bundle,
+            config=nodes.agent_config(server_info, node.attestor, None),
+            bundle=server_info.bundle,
             sealed_token=sealing.seal((node.token or "").encode(), request.recipient, ["join-token", host.agent_id]),
         )
         return node.but(handover=await self.enrolment(host, request, spire))
@@ -195,10 +193,10 @@ def _node(attestor: Attestor) -> Node:
 def _network(host_class: AgentHostClass, subnet: str) -> Network:
     status, name = host_class.status, host_class.metadata.name
     if status.observed_generation != host_class.metadata.generation:
-        raise Blocked("ClassNotReady", f"AgentHostClass {name} has not been checked against its cloud yet.")
+        raise Waiting(Reason.CLASS_NOT_READY, f"AgentHostClass {name} has not been checked against its cloud yet.")
     if network := next((network for network in status.networks if network.subnet == subnet), None):
         return network
     if unreadable := next((entry for entry in status.unreadable if entry.subnet == subnet), None):
-        raise Blocked("SubnetUnreadable", unreadable.message)
+        raise Waiting(Reason.SUBNET_UNREADABLE, unreadable.message)
     ready = status.condition(conditions.READY)
-    raise Blocked("ClassNotReady", f"AgentHostClass {name} is not ready: {ready.message if ready else ''}")
+    raise Waiting(Reason.CLASS_NOT_READY, f"AgentHostClass {name} is not ready: {ready.message if ready else ''}")

@@ -8,22 +8,22 @@ from typing import TypeVar
 from legation.api import times
 from legation.api.hostclass import Account
 from legation.errors import Failure
-from legation.hub.heartbeats import Heartbeat
-from legation.hub.host_records import Machine, HostRecord, HostRecords
-from legation.hub.context import Hub
-from legation.hosts import metrics
-from legation.hosts import commands
-from legation.hosts.clouds.pool import Clouds
-from legation.hosts.clouds.provider import Instance, CloudBusyError, Launch, Provider, CloudRefusedError
+from legation.hosts import commands, metrics
+from legation.hosts.clouds.pool import CloudPool
+from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError, Instance, Launch, Provider
 from legation.hosts.egress import Egress, SharedSubnetError
+from legation.hub.context import Hub
+from legation.hub.heartbeats import Heartbeat
+from legation.hub.host_records import HostRecord, HostRecords, Machine
 from legation.protocol.masking import masked
+from legation.reasons import Reason
 
 T = TypeVar("T")
 
 _INVISIBLE = timedelta(minutes=3)  # how long a cloud may deny a VM that it has made
 _ATTEMPT_SPACING = timedelta(seconds=30)
 _OFFLINE_CHECK = timedelta(minutes=1)
-_IMAGE_STANDS = timedelta(minutes=5)
+_IMAGE_CACHED = timedelta(minutes=5)
 _CONSOLE_LIMIT = 4000
 _ENDED = ("stopped", "failed")
 
@@ -41,23 +41,27 @@ def console_tail(log: str) -> str:
 
 class Machines:
     def __init__(
-        self, hub: Hub, records: HostRecords, clouds: Clouds, egress: Egress, start_timeout: timedelta
+        self, hub: Hub, records: HostRecords, pool: CloudPool, egress: Egress, start_timeout: timedelta
     ) -> None:
         self._hub = hub
         self._records = records
-        self._clouds = clouds
+        self._pool = pool
         self._egress = egress
         self._timeout = start_timeout
         self._images: dict[tuple[Account, str], tuple[str, datetime]] = {}
         self._waiting: dict[str, datetime] = {}
         self._all_answered: set[str] = set()  # launches of which no request can have gone astray
 
-    async def advance(self, record: HostRecord, machine: Machine, heartbeat: Heartbeat | None, now: datetime) -> datetime | None:
-        """Returns when to look again. A change to the record calls for another pass by itself."""
+    async def advance(
+        self, record: HostRecord, machine: Machine, heartbeat: Heartbeat | None, now: datetime
+    ) -> datetime | None:
+        """Returns when to look again. A change to the record queues the host again."""
         if machine.ends_by is not None:
-            return machine.ends_by if is_draining(machine, heartbeat, now) else await self._take_down(record, machine, now)
+            return (
+                machine.ends_by if is_draining(machine, heartbeat, now) else await self._tear_down(record, machine, now)
+            )
         if machine.online_at is not None:
-            return await self._watch_over(record, machine, heartbeat, now)
+            return await self._check_running(record, machine, heartbeat, now)
         if heartbeat is not None and heartbeat.is_fresh(now):
             metrics.TIME_TO_ONLINE.labels(machine.template.account.cloud).observe(
                 (now - machine.created_at).total_seconds()
@@ -69,14 +73,11 @@ class Machines:
             if machine.accepted_at is None and record.code is not None and record.code.user_data is not None:
                 return await self._launch(record, machine, record.code.user_data, now)
             return await self._await_agent(record, machine, now)
-        except CloudRefusedError as refusal:
-            await self._fail(record, "CloudRefused", str(refusal), now)
-            return None
-        except SharedSubnetError as refusal:
+        except (CloudRefusedError, SharedSubnetError) as refusal:
             await self._fail(record, refusal.reason, str(refusal), now)
             return None
         except CloudBusyError:
-            self._drop_notes(machine)
+            self._forget_attempts(machine)
             raise
 
     async def _launch(self, record: HostRecord, machine: Machine, user_data: str, now: datetime) -> datetime | None:
@@ -94,7 +95,9 @@ class Machines:
         if machine.attempted_at is None:
             self._all_answered.add(machine.name)
         if machine.attempted_at is None or now - machine.attempted_at > _ATTEMPT_SPACING:
-            await self._change(record, lambda r: self._code_running(r, now).with_machine(image=image, attempted_at=now))
+            await self._change(
+                record, lambda r: self._restart_code_expiry(r, now).with_machine(image=image, attempted_at=now)
+            )
         owner = record.agent_id, "/".join(record.host)
         request = Launch(machine.name, *owner, machine.created_at, template.size, image, template.network, user_data)
         try:
@@ -105,39 +108,43 @@ class Machines:
             raise
         if instance is None:
             return await self._keep_waiting(record, machine, "the cloud did not finish what the VM needs", now)
-        await self._change(record, lambda r: self._code_running(r, times.now()).launched(instance.id, times.now()))
+        await self._change(
+            record, lambda r: self._restart_code_expiry(r, self._hub.now()).launched(instance.id, self._hub.now())
+        )
         return None
 
     async def _image_for(self, machine: Machine, now: datetime) -> str:
         """Hosts that start together ask the cloud once."""
         asked = _, size = self._account(machine), machine.template.size
         if asked not in self._images or now >= self._images[asked][1]:
-            self._images[asked] = await self._call(machine, lambda cloud: cloud.image_for(size)), now + _IMAGE_STANDS
+            self._images[asked] = await self._call(machine, lambda cloud: cloud.image_for(size)), now + _IMAGE_CACHED
         return self._images[asked][0]
 
     async def _keep_waiting(self, record: HostRecord, machine: Machine, because: str, now: datetime) -> datetime | None:
         """Time lost to throttling or an outage is no failure, so only an unbroken wait counts."""
         since = self._waiting.setdefault(machine.name, now)
         if now - since < self._timeout:
-            return _next_look(since, now)
-        await self._fail(record, "StartTimeout", f"The VM was not launched in time: {because}.", now)
+            return self._next_poll(since, now)
+        await self._fail(record, Reason.START_TIMEOUT, f"The VM was not launched in time: {because}.", now)
         return None
 
     async def _await_agent(self, record: HostRecord, machine: Machine, now: datetime) -> datetime | None:
         since = machine.accepted_at or machine.attempted_at or machine.created_at
         if now >= since + self._timeout:
             message = f"The agent was not online within {times.format_duration(self._timeout)}: {_diagnosis(record)}"
-            await self._fail(record, "StartTimeout", message, now)
+            await self._fail(record, Reason.START_TIMEOUT, message, now)
             return None
         instance = await self._find(record, machine)
         if _is_lost(machine, instance, now):
             cause = instance.detail or instance.state if instance else "somebody deleted it"
-            await self._fail(record, "MachineFailed", f"The VM ended before its agent was online: {cause}", now)
+            await self._fail(record, Reason.MACHINE_FAILED, f"The VM ended before its agent was online: {cause}", now)
             return None
-        await self._keep_way_out(machine)
-        return min(_next_look(since, now), since + self._timeout)
+        await self._ensure_egress(machine)
+        return min(self._next_poll(since, now), since + self._timeout)
 
-    async def _watch_over(self, record: HostRecord, machine: Machine, heartbeat: Heartbeat | None, now: datetime) -> datetime | None:
+    async def _check_running(
+        self, record: HostRecord, machine: Machine, heartbeat: Heartbeat | None, now: datetime
+    ) -> datetime | None:
         if heartbeat is not None and heartbeat.is_fresh(now):
             if machine.instance_id is not None or await self._find(record, machine):
                 return None
@@ -145,10 +152,10 @@ class Machines:
         if _is_lost(machine, await self._find(record, machine), now):
             await self._change(record, lambda r: commands.cut_off(r, now))  # another is built if one is still wanted
             return None
-        return now + (_OFFLINE_CHECK if await self._keep_way_out(machine, in_doubt=True) else timedelta(seconds=2))
+        return now + (_OFFLINE_CHECK if await self._ensure_egress(machine, in_doubt=True) else timedelta(seconds=2))
 
-    async def _keep_way_out(self, machine: Machine, *, in_doubt: bool = False) -> bool:
-        """A NAT that a VM was launched with is mended whoever shares it now, since the VM cannot do without."""
+    async def _ensure_egress(self, machine: Machine, *, in_doubt: bool = False) -> bool:
+        """A NAT that a VM was launched with is repaired whoever shares it now, since the VM cannot do without."""
         account, network = self._account(machine), machine.template.network
         unchecked = machine.needed_no_nat and self._must_not_share_nat(machine)
         if unchecked and not await self._egress.check_unshared(account, network):
@@ -160,7 +167,7 @@ class Machines:
         present = host_class.spec if host_class and host_class.spec.place == then.place else then
         return then.builds_nat and not present.may_share_nat
 
-    async def _take_down(self, record: HostRecord, machine: Machine, now: datetime) -> datetime | None:
+    async def _tear_down(self, record: HostRecord, machine: Machine, now: datetime) -> datetime | None:
         await self._change(record, HostRecord.without_credentials)
         if record.fault is not None and record.fault.console is None:
             try:
@@ -171,13 +178,13 @@ class Machines:
         if not machine.gone:
             return await self._terminate(record, machine, now)
         if not await self._egress.release(self._account(machine), machine):
-            return _next_look(machine.ends_by or now, now)
+            return self._next_poll(machine.ends_by or now, now)
         await self._change(record, lambda r: r.but(machine=None))
         return None
 
     async def _terminate(self, record: HostRecord, machine: Machine, now: datetime) -> datetime | None:
         """A young VM that the cloud does not show may still be there. It is gone only once it has been seen going."""
-        self._drop_notes(machine)
+        self._forget_attempts(machine)
         hidden = _may_be_hidden(machine, now)
         seen = await self._call(machine, lambda cloud: cloud.find(machine.name)) if hidden else None
         if seen is not None:  # its ID is all that SPIRE knows it by
@@ -187,7 +194,7 @@ class Machines:
             await self._change(record, lambda r: r.with_machine(attempted_at=None))
         elif nothing_left and not hidden:
             await self._change(record, lambda r: r.with_machine(gone=True))
-        return _next_look(machine.ends_by or now, now)
+        return self._next_poll(machine.ends_by or now, now)
 
     async def _find(self, record: HostRecord, machine: Machine) -> Instance | None:
         if instance := await self._call(machine, lambda cloud: cloud.find(machine.name)):
@@ -197,18 +204,22 @@ class Machines:
     async def _fail(self, record: HostRecord, reason: str, message: str, now: datetime) -> None:
         await self._change(record, lambda r: r.failed(reason, masked(message), now))
 
-    def _drop_notes(self, machine: Machine) -> None:
+    def _next_poll(self, since: datetime, now: datetime) -> datetime:
+        """Soon at first, and less often the longer the wait has been."""
+        return self._hub.now() + min(max((now - since) / 10, timedelta(seconds=0.5)), timedelta(seconds=15))
+
+    def _forget_attempts(self, machine: Machine) -> None:
         self._waiting.pop(machine.name, None)
         self._all_answered.discard(machine.name)
 
-    def _code_running(self, record: HostRecord, now: datetime) -> HostRecord:
+    def _restart_code_expiry(self, record: HostRecord, now: datetime) -> HostRecord:
         return record.but(code=record.code.but(expires_at=now + self._timeout)) if record.code else record
 
     async def _change(self, record: HostRecord, edit: Callable[[HostRecord], HostRecord]) -> None:
         await self._records.update(record.agent_id, edit)
 
     async def _call(self, machine: Machine, action: Callable[[Provider], T]) -> T:
-        return await self._clouds.call(self._account(machine), action)
+        return await self._pool.call(self._account(machine), action)
 
     def _account(self, machine: Machine) -> Account:
         """As it was at the launch, but with the class's present Secret while the class still names the same place."""
@@ -236,8 +247,3 @@ def _may_be_hidden(machine: Machine, now: datetime) -> bool:
 
 def _is_lost(machine: Machine, instance: Instance | None, now: datetime) -> bool:
     return not _may_be_hidden(machine, now) if instance is None else instance.state in _ENDED
-
-
-def _next_look(since: datetime, now: datetime) -> datetime:
-    """Soon at first, and less often the longer the wait has been."""
-    return times.now() + min(max((now - since) / 10, timedelta(seconds=0.5)), timedelta(seconds=15))

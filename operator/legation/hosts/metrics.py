@@ -10,7 +10,7 @@ from typing import get_args
 from prometheus_client import Counter, Gauge, Histogram
 
 from legation.api.host import Phase
-from legation.hub.host_records import HostRecords
+from legation.hosts import clouds
 from legation.hub.context import Hub
 
 TIME_TO_ONLINE = Histogram(
@@ -27,8 +27,11 @@ _VM_TIME = Counter("legation_host_vm_seconds_total", "Time for which VMs have ex
 _SDKS = Gauge("legation_cloud_sdk_loaded", "1 once a cloud's SDK takes up memory in this replica.", ["cloud"])
 _TICK = 2
 
-for _cloud, _module in (("aws", "botocore"), ("azure", "azure"), ("gcp", "google.cloud.compute_v1")):
-    _SDKS.labels(_cloud).set_function(partial(sys.modules.__contains__, _module))
+
+def track_sdks() -> None:
+    for cloud in clouds.registered():
+        if cloud.sdk_module:
+            _SDKS.labels(cloud.name).set_function(partial(sys.modules.__contains__, cloud.sdk_module))
 
 
 def count_leak(cloud: str, kind: str) -> None:
@@ -36,7 +39,7 @@ def count_leak(cloud: str, kind: str) -> None:
     _LAST_LEAK.labels(cloud).set_to_current_time()
 
 
-async def keep_counting(hub: Hub, records: HostRecords) -> None:
+async def keep_counting(hub: Hub) -> None:
     counted_at = monotonic()
     try:
         while True:
@@ -44,7 +47,7 @@ async def keep_counting(hub: Hub, records: HostRecords) -> None:
             for phase in get_args(Phase):
                 _PHASES.labels(phase).set(phases[phase])
             elapsed, counted_at = monotonic() - counted_at, monotonic()
-            for machine in (record.machine for record in records.all()):
+            for machine in (record.machine for record in hub.host_records.all()):
                 if machine and machine.accepted_at and not machine.gone:
                     _VM_TIME.labels(machine.template.account.cloud, machine.template.class_name).inc(elapsed)
             await asyncio.sleep(_TICK)

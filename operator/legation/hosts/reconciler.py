@@ -1,92 +1,73 @@
-"""The AgentHost reconciler."""
+"""The AgentHost reconciler.
+
+Watches: AgentHosts, their records, heartbeats, runs and routes, and the classes, windows, AgentReleases and AgentTrust
+that they are built from.
+
+Writes: the host's record, its VM and NAT through `machines.py`, its AgentRoutes, its finalizer and its status.
+
+Always holds: a launch is recorded, and the finalizer is set, before the cloud hears of it. The finalizer goes only once
+the cloud has confirmed that the VM is gone. A revocation is recorded even on hold.
+"""
 
 from dataclasses import replace
 from datetime import datetime
 
-from legation.api import conditions, keys, limits, names, times
+from legation.api import conditions, keys, limits, names
 from legation.api.base import Condition, Key
 from legation.api.host import AgentHost, Enrolment
-from legation.api.schedule import Schedule
-from legation.errors import Blocked, Failure
-from legation.hub.dispatch import RunDispatch
-from legation.hub.heartbeats import Heartbeats
-from legation.hub.installation import Installation
-from legation.hub.host_records import LaunchTemplate, Machine, HostRecord, HostRecords
-from legation.hub.context import Hub
-from legation.hosts import lifecycle
-from legation.hosts import commands
+from legation.errors import Blocked, Failure, Stalled
+from legation.hosts import commands, lifecycle
+from legation.hosts.availability import Availability
 from legation.hosts.launch_templates import LaunchTemplates
-from legation.hosts.clouds import pool
-from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
 from legation.hosts.machines import Machines
 from legation.hosts.routes import Routes
 from legation.hosts.status import Observation
 from legation.hosts.upgrades import Upgrades
+from legation.hub.context import Hub
+from legation.hub.host_records import HostRecord, LaunchTemplate, Machine
+from legation.hub.installation import Installation
+from legation.hub.revocation import pin_revocation
+from legation.hub.status import as_blocked
 from legation.kube.client import ApiError
-from legation.kube.queue import WorkQueue
+from legation.reasons import Reason
 
-_HELD = Blocked("Held", "The chart value `hold` is set, so no VM is launched or destroyed.")
-_REASONS: dict[type[Failure], str] = {CloudBusyError: "CloudBusy", CloudRefusedError: "CloudRefused"}
+_HELD = Stalled(Reason.HELD, "The chart value `hold` is set, so no VM is launched or destroyed.")
+_NO_WARNING = (Reason.STARTING, Reason.STOPPING, Reason.NOT_ENROLLED, Reason.CLOUD_BUSY)
 
 
 class HostReconciler:
     def __init__(
         self,
         hub: Hub,
-        records: HostRecords,
-        heartbeats: Heartbeats,
+        availability: Availability,
         templates: LaunchTemplates,
         machines: Machines,
         upgrades: Upgrades,
         installation: Installation,
-        dispatch: RunDispatch,
         *,
         spire: bool,
-        hold: bool,
     ) -> None:
         self._hub = hub
-        self._records = records
-        self._heartbeats = heartbeats
+        self._records = hub.host_records
+        self._heartbeats = hub.heartbeats
+        self._availability = availability
         self._templates = templates
         self._machines = machines
         self._upgrades = upgrades
         self._installation = installation
-        self._dispatch = dispatch
         self._spire = spire
-        self._hold = hold
         self._routes = Routes(hub)
-        self.queue = WorkQueue(
-            "hosts",
-            self._reconcile,
-            lambda: list({*hub.cache.hosts.keys(), *(record.host for record in records.all())}),
-            workers=16 * pool.THREADS,
-            group_workers=pool.THREADS,
-            group_of=self._group_of,
-            is_urgent=self._is_urgent,
-            max_backoff=15,
-        )
 
-    def is_up_within(self, host: AgentHost, start: datetime, end: datetime) -> bool:
-        record = self._records.get(host.agent_id) or HostRecord(host=host.key, host_uid=host.metadata.uid)
-        if host.revoked or host.metadata.deletion_timestamp or record.fault is not None:
-            return False
-        if host.class_key is None:
-            return record.agent is not None
-        if record.machine is None and start <= times.now():
-            self._templates.of(host)  # raises if no VM can be launched
-        desired = self._desired_state(host, record, start)
-        return desired.open or (desired.next_up is not None and desired.next_up < end)
-
-    async def _reconcile(self, key: Key) -> datetime | None:
-        host, now = self._hub.cache.hosts.get(key), times.now()
+    async def reconcile(self, key: Key) -> datetime | None:
+        host, now = self._hub.cache.hosts.get(key), self._hub.now()
         before = self._records.get(names.agent_id(*key))
-        if self._hold:
+        if self._hub.hold:
             await self._on_hold(host, before, now)
             return None
         if host is None:
-            return await self._clear_away(key, before, now)
+            return await self._clean_up_deleted(key, before, now)
         if host.metadata.deletion_timestamp and (before is None or before.machine is None):
-            await self._forget(key)
+            await self._delete_records(key)
             await self._set_finalizer(host, False)
             return None
         record = await self._decide(host, before, now)
@@ -96,32 +77,28 @@ class HostReconciler:
         except Failure as error:  # it is retried, and must not keep the VM up meanwhile
             failure = error
         try:
-            # A decision is shown before the cloud, which may be slow, is asked anything. Its write brings another pass.
+            # A decision is shown before the cloud, which may be slow, is asked anything. Its write requeues the host.
             due = await self._act(observed) if record == before else None
         except Failure as error:
             failure = error
         observed = self._observe(host, self._records.get(record.agent_id) or record, now)
-        await self._report(observed, failure)
-        if failure:
-            raise failure
-        lapses = observed.heartbeat.lapses_at if observed.heartbeat and observed.heartbeat.is_fresh(now) else None
-        offers = (observed.record.code, observed.record.node and observed.record.node.handover) if host.class_key is None else ()
-        expiries = (offer.expires_at for offer in offers if offer)
-        return min(
-            filter(None, (due, lapses, *expiries, self._upgrades.deadline(observed.record), observed.desired.changes_at)),
-            default=None,
-        )
+        await self._write_status(observed, failure)
+        return min(filter(None, (due, self._upgrades.deadline(observed.record), *observed.deadlines)), default=None)
 
     async def _decide(self, host: AgentHost, record: HostRecord | None, now: datetime) -> HostRecord:
         """Bring the record in line with the annotations, the spec and the clock."""
-        record = record or await self._records.create(host.agent_id, HostRecord(host=host.key, host_uid=host.metadata.uid))
+        record = record or await self._records.create(
+            host.agent_id, HostRecord(host=host.key, host_uid=host.metadata.uid)
+        )
         stored, inherited = self._records.stored(host.agent_id), self._records.is_inherited(host)
 
         def decided(record: HostRecord) -> HostRecord:
             if self._records.is_cut_off(record):
                 record = commands.cut_off(record, now)
-            if inherited:  # of a deleted namesake, only what must still be removed is kept
-                record = HostRecord(host=host.key, host_uid=host.metadata.uid, machine=record.machine, nodes=record.nodes)
+            if inherited:  # of a deleted host of this name, only what must still be removed is kept
+                record = HostRecord(
+                    host=host.key, host_uid=host.metadata.uid, machine=record.machine, nodes=record.nodes
+                )
             record = commands.take(record, host, now).but(own_uid=stored and stored.uid)
             return commands.follow(record, host, self._observe(host, record, now).desired, now)
 
@@ -148,11 +125,11 @@ class HostReconciler:
                 await self._machines.advance(record, record.machine, observed.heartbeat, observed.now)
             raise
         await self._set_finalizer(host, True)
-        async with self._installation.steady:
+        async with self._installation.rotation_lock:
             if launch.ca_bundle != self._installation.ca_bundle:
                 return observed.now
             # Unless the cache was behind, and there is a VM already.
-            launched = launch.onto(record).with_machine(down_at=observed.desired.next_down)
+            launched = launch.applied_to(record).with_machine(down_at=observed.desired.next_down)
             await self._records.update(host.agent_id, lambda r: launched if r == record else r)
         if warning := limits.memory_warning(template.size, host.spec.max_concurrent_runs):
             self._hub.status.event(host, "LowMemory", f"{warning}.", warning=True)
@@ -161,7 +138,7 @@ class HostReconciler:
     def _observe(self, host: AgentHost, record: HostRecord, now: datetime) -> Observation:
         template, obstacle = None, None
         try:
-            desired = self._desired_state(host, record, now)
+            desired = self._availability.desired_state(host, record, now)
         except Blocked as error:
             down_at = record.machine.down_at if record.machine else None
             desired, obstacle = lifecycle.with_broken_window(down_at, now), error
@@ -169,72 +146,60 @@ class HostReconciler:
             template = self._templates.of(host) if host.class_key else None
         except Blocked as error:
             obstacle = error
-        heartbeat, held = self._heartbeats.of(record), self._dispatch.held_by(host.agent_id)
+        heartbeat, held = self._heartbeats.of(record), self._hub.run_records.held_by(host.agent_id)
         if heartbeat is not None and held > heartbeat.report.running:  # it has claimed a run since it last reported
             heartbeat = replace(heartbeat, report=heartbeat.report.model_copy(update={"running": held}))
         return Observation(host, record, heartbeat, desired, template, obstacle, now)
 
-    def _desired_state(self, host: AgentHost, record: HostRecord, now: datetime) -> lifecycle.DesiredState:
-        if (key := host.window_key) is None:
-            return lifecycle.without_window(host.spec.lifecycle, record.order, now)
-        if (window := self._hub.cache.windows.get(key)) is None:
-            raise Blocked("WindowNotFound", f"ChangeWindow {key[1]} does not exist; create it or correct windowRef.")
-        try:
-            return lifecycle.with_window(host.spec.lifecycle, Schedule.of(window.spec), record.order, now)
-        except Blocked as error:
-            raise Blocked(error.reason, f"ChangeWindow {key[1]}: {error}.") from None
-
-    async def _report(self, observed: Observation, failure: Failure | None) -> None:
+    async def _write_status(self, observed: Observation, failure: Failure | None) -> None:
+        """Raises `failure`, or one of its own, once the status shows it."""
         host, enrolment = observed.host, None
         routes, upgraded = map(host.status.condition, (conditions.ROUTES_READY, conditions.UPGRADED))
         handled = host.status.handled_upgrade
         try:
-            if not self._hold and not host.metadata.deletion_timestamp:
+            if not self._hub.hold and not host.metadata.deletion_timestamp:
                 enrolment = await self._enrolment(observed)
                 upgraded = await self._upgrades.advance(observed)
                 handled = host.metadata.annotations.get(keys.UPGRADE, "")[:64] or None
-                routes = await self._keep_routes(observed) or routes
+                routes = await self._sync_routes(observed) or routes
         except Failure as error:
             failure = failure or error
-            raise
-        finally:
-            fresh = [
-                *observed.summary(_as_trouble(failure)),
-                observed.spec_applied(),
-                *filter(None, [routes, upgraded, observed.kubernetes_ready()]),
-            ]
-            latest = self._hub.cache.hosts.get(host.key)
-            if latest is not None and latest.metadata.generation == host.metadata.generation:
-                await self._hub.status.write(
-                    self._hub.cache.hosts,
-                    latest,
-                    fresh,
-                    now=observed.now,
-                    enrolment=enrolment,
-                    handled_upgrade=handled,
-                    **observed.fields(),
-                )
-                self._announce(latest, observed, fresh[0])
+        fresh = [
+            *observed.summary(as_blocked(failure)),
+            observed.spec_applied(),
+            *filter(None, [routes, upgraded, observed.kubernetes_ready()]),
+        ]
+        latest = self._hub.cache.hosts.get(host.key)
+        if latest is not None and latest.metadata.generation == host.metadata.generation:
+            fields = observed.fields() | {"enrolment": enrolment, "handled_upgrade": handled}
+            await self._hub.status.write(self._hub.cache.hosts, latest, fresh, now=observed.now, **fields)
+            self._post_event(latest, observed, fresh[0])
+        if failure and failure is not _HELD:
+            raise as_blocked(failure) or failure
 
     async def _enrolment(self, observed: Observation) -> Enrolment | None:
         """The later of a code's and a migration's, since that is what a command waits for."""
         code, node = observed.record.code, observed.record.node
-        by_code = await self._templates.enrolment(observed.host, code) if code and observed.host.class_key is None else None
+        by_code = (
+            await self._templates.enrolment(observed.host, code) if code and observed.host.class_key is None else None
+        )
         offers = filter(None, (by_code, node.handover if node else None))
         return max(offers, key=lambda offer: offer.expires_at, default=None)
 
-    async def _keep_routes(self, observed: Observation) -> Condition | None:
+    async def _sync_routes(self, observed: Observation) -> Condition | None:
         """While nothing is known of a host's place, its routes stay as they are."""
         if observed.host.class_key and observed.in_effect is None:
             return None
-        return await self._routes.keep(observed.host, observed.ranges, observed.in_effect, observed.record.proven_network)
+        return await self._routes.keep(
+            observed.host, observed.ranges, observed.in_effect, observed.record.proven_network
+        )
 
-    def _announce(self, before: AgentHost, observed: Observation, ready: Condition) -> None:
-        was = before.status.condition(conditions.READY)
-        if before.status.phase != observed.phase or (was is not None and was.reason != ready.reason and not ready.holds):
-            reason = observed.phase if before.status.phase != observed.phase else ready.reason
-            calm = ready.holds or ready.reason in ("Starting", "Stopping", "NotEnrolled", "CloudBusy")
-            self._hub.status.event(before, reason, ready.message, warning=not calm)
+    def _post_event(self, before: AgentHost, observed: Observation, ready: Condition) -> None:
+        was, is_new_phase = before.status.condition(conditions.READY), before.status.phase != observed.phase
+        if is_new_phase or (was is not None and was.reason != ready.reason and not ready.holds):
+            reason = observed.phase if is_new_phase and ready.reason != Reason.API_REFUSED else ready.reason
+            is_normal = ready.holds or ready.reason in _NO_WARNING
+            self._hub.status.event(before, reason, ready.message, warning=not is_normal)
 
     async def _on_hold(self, host: AgentHost | None, record: HostRecord | None, now: datetime) -> None:
         """Only a revocation is recorded. A record whose host is missing may be halfway through a restore."""
@@ -243,23 +208,27 @@ class HostReconciler:
         if record is not None and self._records.is_cut_off(record):
             record = await self._records.update(host.agent_id, lambda r: commands.cut_off(r, now))
         await pin_revocation(self._hub.cache.hosts, host)
-        await self._report(self._observe(host, record or HostRecord(host=host.key, host_uid=host.metadata.uid), now), _HELD)
+        await self._write_status(
+            self._observe(host, record or HostRecord(host=host.key, host_uid=host.metadata.uid), now), _HELD
+        )
 
-    async def _clear_away(self, key: Key, record: HostRecord | None, now: datetime) -> datetime | None:
+    async def _clean_up_deleted(self, key: Key, record: HostRecord | None, now: datetime) -> datetime | None:
         """The host is gone. It still has a VM only if somebody took its finalizer away."""
         if record is None or await self._hub.cache.hosts.refresh(key):
             return None
         record = await self._records.update(record.agent_id, lambda r: commands.cut_off(r, now))
         if record.machine is not None:
             return await self._machines.advance(record, record.machine, None, now)
-        await self._forget(key)
+        await self._delete_records(key)
         return None
 
-    async def _forget(self, key: Key) -> None:
+    async def _delete_records(self, key: Key) -> None:
         await self._routes.remove(key)
-        await self._heartbeats.forget(names.agent_id(*key))
+        await self._heartbeats.delete(names.agent_id(*key))
         if self._spire and (record := self._records.get(names.agent_id(*key))) and record.nodes:
-            await self._records.update(record.agent_id, HostRecord.without_credentials)  # it stays until SPIRE has dropped them
+            await self._records.update(
+                record.agent_id, HostRecord.without_credentials
+            )  # it stays until SPIRE has dropped them
         else:
             await self._records.delete(names.agent_id(*key))
 
@@ -276,14 +245,14 @@ class HostReconciler:
                 if wanted or error.status != 404:
                     raise
 
-    def _group_of(self, key: Key) -> str:
-        """Hosts that wait for one slow cloud fill only their class's lane."""
+    def group_of(self, key: Key) -> str:
+        """Hosts that wait for one slow cloud fill only their class's group of workers."""
         record, host = self._records.get(names.agent_id(*key)), self._hub.cache.hosts.get(key)
         if record is not None and record.machine is not None:
             return record.machine.template.class_name
         return f"/{key[0] if host else ''}"
 
-    def _is_urgent(self, key: Key) -> bool:
+    def is_urgent(self, key: Key) -> bool:
         record = self._records.get(names.agent_id(*key))
         return record is not None and bool(record.agent or record.code) and self._records.is_cut_off(record)
 
@@ -293,10 +262,3 @@ def _hands_over_nat(last: Machine, following: LaunchTemplate | None) -> bool:
     if not last.gone or following is None or not following.account.builds_nat:
         return False
     return following.network.egress_scope == last.template.network.egress_scope
-
-
-def _as_trouble(failure: Failure | None) -> Blocked | None:
-    if failure is None or isinstance(failure, Blocked):
-        return failure
-    reason = next((reason for kind, reason in _REASONS.items() if isinstance(failure, kind)), None)
-    return Blocked(reason, f"{str(failure).rstrip('.')}. This is retried.") if reason else None

@@ -9,8 +9,9 @@ from legation.api import conditions, keys, names
 from legation.api.base import Condition, Json, Key, LocalRef
 from legation.api.host import AgentHost
 from legation.api.route import AgentRoute, AgentRouteSpec, Location
-from legation.hub.host_records import LaunchTemplate
 from legation.hub.context import Hub
+from legation.hub.host_records import LaunchTemplate
+from legation.reasons import Reason
 
 # A digest of the spec as we last wrote it. A route that no longer matches has been edited, and is a person's.
 _WRITTEN = f"{keys.GROUP}/written"
@@ -72,9 +73,9 @@ class Routes:
                 if holder := await self._keep_one(host, name, spec, template):
                     skipped.append(f"{entry} already has the AgentRoute {holder}")
         if skipped:
-            return conditions.true(conditions.ROUTES_READY, "RangesSkipped", f"Skipped: {'; '.join(skipped)}.")
+            return conditions.true(conditions.ROUTES_READY, Reason.RANGES_SKIPPED, f"Skipped: {'; '.join(skipped)}.")
         message = "Each range has its AgentRoute." if wanted else "No AgentRoute is asked for."
-        return conditions.true(conditions.ROUTES_READY, "Routed" if wanted else "NoRoutes", message)
+        return conditions.true(conditions.ROUTES_READY, Reason.ROUTED if wanted else Reason.NO_ROUTES, message)
 
     async def _keep_one(
         self, host: AgentHost, name: str, spec: AgentRouteSpec, template: LaunchTemplate | None

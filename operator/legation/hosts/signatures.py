@@ -12,15 +12,16 @@ from time import monotonic
 from legation import net
 from legation.api.base import Json
 from legation.api.signer import Signer
-from legation.errors import Blocked, Failure
-from legation.hub.installation import Installation
+from legation.errors import Blocked, Failure, Stalled
 from legation.hosts.clouds.registries import RegistryLogins
 from legation.hosts.images import ImageSet
+from legation.hub.installation import Installation
 from legation.image_names import registry_of, split
 from legation.oci.access import Access, login_from_docker_config
 from legation.oci.client import RegistryClient
 from legation.protocol import cosign
 from legation.protocol.policy import KubernetesPolicy
+from legation.reasons import Reason
 
 # How long an answer stands, so that hosts that start together run cosign once.
 _PASSED_SECONDS, _FAILED_SECONDS = 300.0, 5.0
@@ -29,6 +30,10 @@ _REMEDY = (
     "Sign it with the signer's key or identity. The hub must reach its registry; for a private one, set the "
     "AgentTrust's registryCredentialsRef, or add the registry to the chart value registryIdentities."
 )
+
+
+class ImageError(Stalled):
+    """The image does not exist, or its signature does not verify."""
 
 
 class Signatures:
@@ -53,14 +58,14 @@ class Signatures:
         """Raises Blocked with why Kubernetes work must stay off."""
         if (signer := images.signer_of(images.kubernetes)) is None:
             message = f"the image {images.kubernetes} has no signer; set hosts.signer or an AgentRelease's"
-            raise Blocked("NoSigner", message)
+            raise Stalled(Reason.NO_SIGNER, message)
         await self.refuse_attested(image := await self.resolved(images.kubernetes), signer)
         return KubernetesPolicy(image=image, signer=signer)
 
     async def refuse_attested(self, image: str, signer: Signer | None) -> None:
         """For an image that the machine's updater verifies. An old one would take an attestation for a signature."""
         if signer is not None and isinstance(failure := await self._failure(image, signer), cosign.OnlyAttestedError):
-            raise Blocked("ImageUnverified", f"{image} is not verified: {cosign.cause(failure)}")
+            raise ImageError(Reason.IMAGE_UNVERIFIED, f"{image} is not verified: {cosign.cause(failure)}")
 
     async def resolved(self, image: str) -> str:
         """The image by its digest."""
@@ -73,7 +78,7 @@ class Signatures:
             plain = not trusted and net.is_loopback(re.sub(r":\d+$", "", host))  # as Docker has it
             async with RegistryClient(Access(host, plain, login, trusted or None)) as client:
                 if not (digest := await client.image_digest(repository, tag or "latest") or ""):
-                    raise Blocked("ImageNotFound", f"the image {image} does not exist")
+                    raise ImageError(Reason.IMAGE_NOT_FOUND, f"the image {image} does not exist")
         return f"{name}@{digest}"
 
     async def _verified(self, image: str, signers: list[Signer]) -> str:
@@ -88,8 +93,9 @@ class Signatures:
                 if (failure := await self._failure(pinned, signer)) is None:
                     return pinned
         cause = cosign.cause(str(failure)).rstrip(".")
-        raise Blocked(
-            "ImageUnverified", f"The image {image} is not verified, so no agent starts from it: {cause}. {_REMEDY}"
+        raise ImageError(
+            Reason.IMAGE_UNVERIFIED,
+            f"The image {image} is not verified, so no agent starts from it: {cause}. {_REMEDY}",
         )
 
     async def _failure(self, image: str, signer: Signer) -> Failure | None:

@@ -1,19 +1,21 @@
-"""An AgentHost's phase and conditions, from what a pass found. No I/O."""
+"""An AgentHost's phase and conditions, from what a reconcile found. No I/O."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 from legation.api import conditions, keys
 from legation.api.base import Condition
-from legation.api.conditions import READY, RECONCILING, SPEC_APPLIED, STALLED
+from legation.api.conditions import READY, SPEC_APPLIED
 from legation.api.host import AgentHost, Phase
-from legation.errors import Blocked
-from legation.hub import eligibility
-from legation.hub.heartbeats import Heartbeat
-from legation.hub.host_records import LaunchTemplate, HostRecord
+from legation.errors import Blocked, Stalled, Waiting
 from legation.hosts import commands
 from legation.hosts.lifecycle import DesiredState
 from legation.hosts.machines import is_draining
+from legation.hub import eligibility
+from legation.hub.heartbeats import Heartbeat
+from legation.hub.host_records import HostRecord, LaunchTemplate
+from legation.hub.status import not_ready
+from legation.reasons import Reason
 
 _MESSAGES: dict[Phase, str] = {
     "Parked": "There is no VM, and none is due.",
@@ -65,12 +67,22 @@ class Observation:
         if machine is None:
             if heard:
                 return "Online"
-            return "Offline" if self.heartbeat else "Starting" if record.code or record.agent or record.node else "Parked"
+            return (
+                "Offline" if self.heartbeat else "Starting" if record.code or record.agent or record.node else "Parked"
+            )
         if machine.ends_by is not None:
             return "Draining" if is_draining(machine, self.heartbeat, self.now) else "Stopping"
         if machine.online_at is None:
             return "Starting"
         return "Offline" if not heard else "Online" if self.desired.open else "Draining"
+
+    @property
+    def deadlines(self) -> list[datetime | None]:
+        """When something changes by the clock alone."""
+        code, node, heartbeat = self.record.code, self.record.node, self.heartbeat
+        overdue_at = heartbeat.overdue_at if heartbeat and heartbeat.is_fresh(self.now) else None
+        offers = (code, node and node.handover) if self.host.class_key is None else ()
+        return [overdue_at, self.desired.changes_at, *(offer.expires_at for offer in offers if offer)]
 
     def fields(self) -> dict[str, object]:
         record, machine = self.record, self.record.machine
@@ -98,38 +110,33 @@ class Observation:
         }
 
     def summary(self, problem: Blocked | None) -> list[Condition]:
-        """`problem` is what kept this pass from its step."""
+        """`problem` is what kept this reconcile from its step."""
         phase, fault = self.phase, self.record.fault
         problem = problem or (self.obstacle if phase not in ("Revoked", "Stopping") else None)
         if phase == "Error" and fault is not None:
             removal = f" Removing the VM: {problem}" if problem and self.record.machine else ""
-            reason = fault.reason
             again = f"the annotation {keys.START} is set" if self.host.class_key else "`legation host enrol` is run"
-            message = f"{fault.message.rstrip('.')}. Nothing is tried until {again}.{removal}"
-        elif problem is not None:
-            reason, message = problem.reason, str(problem)
-        elif self.host.class_key is None and phase in ("Parked", "Starting"):
-            reason, message = "NotEnrolled", "No agent has enrolled; run `legation host enrol` and what it prints."
-        elif phase == "Online" and self.heartbeat is not None and self.heartbeat.report.policy_error:
-            reason, message = "PolicyInvalid", f"The agent allows nothing: {self.heartbeat.report.policy_error}"
-        elif phase == "Offline" and self.record.agent is not None and self.record.agent.attested:
-            reason, message = phase, f"{_MESSAGES[phase]} {_NODE}"
-        elif phase in ("Parked", "Online", "Draining"):
-            return [conditions.true(READY, phase, _MESSAGES[phase])]
-        else:
-            reason, message = phase, _MESSAGES[phase]
-        stalled = phase in ("Error", "Revoked") or reason in ("NotAllowed", "Held", "PolicyInvalid")
-        return [
-            conditions.false(READY, reason, message),
-            conditions.true(STALLED if stalled else RECONCILING, reason, message),
-        ]
+            problem = Stalled(fault.reason, f"{fault.message.rstrip('.')}. Nothing is tried until {again}.{removal}")
+        problem = problem or self._problem_of(phase)
+        if problem is None:
+            return [conditions.true(READY, Reason(phase), _MESSAGES[phase])]
+        return not_ready(Stalled(problem.reason, str(problem)) if phase == "Revoked" else problem)
+
+    def _problem_of(self, phase: Phase) -> Blocked | None:
+        if self.host.class_key is None and phase in ("Parked", "Starting"):
+            return Waiting(Reason.NOT_ENROLLED, "No agent has enrolled; run `legation host enrol` and what it prints.")
+        if phase == "Online" and self.heartbeat is not None and self.heartbeat.report.policy_error:
+            return Stalled(Reason.POLICY_INVALID, f"The agent allows nothing: {self.heartbeat.report.policy_error}")
+        if phase == "Offline" and self.record.agent is not None and self.record.agent.attested:
+            return Waiting(Reason.OFFLINE, f"{_MESSAGES[phase]} {_NODE}")
+        return None if phase in ("Parked", "Online", "Draining") else Waiting(Reason(phase), _MESSAGES[phase])
 
     def kubernetes_ready(self) -> Condition | None:
         if not self.host.spec.allow_kubernetes_work:
             return None
         if problem := eligibility.obstacle(self.host, self.record, self.heartbeat):
             return conditions.false(conditions.KUBERNETES_READY, problem.reason, str(problem))
-        return conditions.true(conditions.KUBERNETES_READY, "Qualified", "It may work on clusters in its cloud.")
+        return conditions.true(conditions.KUBERNETES_READY, Reason.QUALIFIED, "It may work on clusters in its cloud.")
 
     def spec_applied(self) -> Condition:
         machine, wanted = self.record.machine, self.template
@@ -143,5 +150,5 @@ class Observation:
             pending += ["allowKubernetesWork"] * (wanted.allow_kubernetes_work > built.allow_kubernetes_work)
         if pending:
             message = f"Pending until the next start: {', '.join(pending)}. Stop and start the host to apply them now."
-            return conditions.false(SPEC_APPLIED, "PendingRestart", message)
-        return conditions.true(SPEC_APPLIED, "Applied", "Nothing waits for the next start.")
+            return conditions.false(SPEC_APPLIED, Reason.PENDING_RESTART, message)
+        return conditions.true(SPEC_APPLIED, Reason.APPLIED, "Nothing waits for the next start.")

@@ -1,7 +1,11 @@
-"""Removes what carries this installation's tag in a cloud and belongs to no AgentHost.
+"""The sweep, which removes what has this installation's tag in a cloud and belongs to no AgentHost.
 
-A class is swept under its own key. A place that it has left, by an edit or by its deletion, is swept under the key of
-that place's record, until nothing is left there.
+Watches: AgentHostClasses, and hosts as their VMs go. It also runs on a timer. A class is swept under its own key. A
+place that it has left, by an edit or by its deletion, is swept under the key of its record until nothing is left there.
+
+Writes: deletions in the cloud, the sweep records, and events.
+
+Always holds: nothing is deleted that is young, that a record names, or on the strength of a list that failed.
 """
 
 import logging
@@ -9,21 +13,22 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from operator import methodcaller
+from typing import Any
 
-from legation.api import keys, times
+from legation.api import keys
 from legation.api.base import Json, Key
 from legation.api.hostclass import AgentHostClass
 from legation.errors import Failure
-from legation.hub.host_records import HostRecord, HostRecords, StoredHost
-from legation.hub.context import Hub
-from legation.hub.watches import edited
 from legation.hosts import metrics
-from legation.hosts.launch_templates import HostSettings
-from legation.hosts.clouds.pool import Clouds
+from legation.hosts.clouds.pool import CloudPool
 from legation.hosts.clouds.provider import Owned, egress_tag
 from legation.hosts.egress import Egress
+from legation.hosts.settings import HostSettings
 from legation.hosts.sweep_records import SweepRecord, SweepRecords, scope_of
-from legation.kube.queue import WorkQueue
+from legation.hub.context import Hub
+from legation.hub.host_records import HostRecord, HostRecords, StoredHost
+from legation.hub.watches import edited
+from legation.kube.controller import Watch
 
 log = logging.getLogger(__name__)
 
@@ -45,23 +50,27 @@ def leaks(owned: Iterable[Owned], records: Iterable[HostRecord], *, older_than: 
 
 
 class Sweeper:
-    def __init__(self, hub: Hub, records: HostRecords, clouds: Clouds, egress: Egress, settings: HostSettings) -> None:
+    def __init__(self, hub: Hub, records: HostRecords, pool: CloudPool, egress: Egress, settings: HostSettings) -> None:
         self._hub = hub
         self._records = records
-        self._clouds = clouds
+        self._pool = pool
         self._egress = egress
         self._settings = settings
         self._sweep_records = SweepRecords(hub)
         self._announced: dict[Key, set[str]] = {}
-        backoff = min(settings.sweep_interval.total_seconds(), 300)
-        self.queue = WorkQueue("sweeps", self._reconcile, self.all_keys, workers=4, max_backoff=backoff)
-        hub.cache.host_classes.listen(self._class_changed)
-        records.informer.listen(self._record_changed)
+
+    def watches(self) -> list[Watch[Any]]:
+        return [
+            Watch(self._hub.cache.host_classes, self._for_class),
+            Watch(self._records.informer, self._for_host_record),
+            # The class may have left the place while its record was being written.
+            Watch(self._sweep_records.informer, lambda key, _, new: [key] if new and self._is_left(new.place) else []),
+        ]
 
     def all_keys(self) -> list[Key]:
         return [*self._hub.cache.host_classes.keys(), *map(self._sweep_records.key_of, self._sweep_records.all())]
 
-    async def _reconcile(self, key: Key) -> datetime | None:
+    async def reconcile(self, key: Key) -> datetime | None:
         if key[0]:
             return await self._sweep_if_left(place) if (place := self._sweep_records.get(key)) else None
         host_class, interval = self._hub.cache.host_classes.get(key), self._settings.sweep_interval
@@ -69,31 +78,31 @@ class Sweeper:
             self._announced.pop(key, None)
             return None
         if not _is_checked(host_class):  # its own conditions say what is wrong
-            return times.now() + min(interval, _UNFINISHED)
+            return self._hub.now() + min(interval, _UNFINISHED)
         await self._sweep_records.note(place := SweepRecord(class_name=key[1], account=host_class.spec.account))
-        if self._is_left(place):  # while that was being written
-            self.queue.add(self._sweep_records.key_of(place))
         found, _ = await self._sweep(key, place, host_class.reference())
-        return times.now() + (min(interval, _UNFINISHED) if found else interval)
+        return self._hub.now() + (min(interval, _UNFINISHED) if found else interval)
 
     async def _sweep_if_left(self, place: SweepRecord) -> datetime | None:
         if not self._is_left(place):
             return None
         key, scope, interval = self._sweep_records.key_of(place), scope_of(place.account), self._settings.sweep_interval
         subject = {"apiVersion": keys.API_VERSION, "kind": AgentHostClass.__name__, "name": place.class_name}
-        if not any(scope_of(other.account) == scope and not self._is_left(other) for other in self._sweep_records.all()):
+        if not any(
+            scope_of(other.account) == scope and not self._is_left(other) for other in self._sweep_records.all()
+        ):
             # Read first: a VM that goes during the sweep may leave something that the sweep has already passed over.
             accounts = [record.machine.template.account for record in self._records.all() if record.machine]
             try:
                 found, young = await self._sweep(key, place, subject)
             except Failure as error:  # it may never work again, so it is tried no more often than any sweep
                 self._report_failure(key, subject, error)
-                return times.now() + interval
+                return self._hub.now() + interval
             if found:
-                return times.now() + min(interval, _UNFINISHED)
+                return self._hub.now() + min(interval, _UNFINISHED)
             if young or scope in map(scope_of, accounts):
                 of_age = (entry.created_at + self._settings.sweep_min_age for entry in young if entry.created_at)
-                return min([times.now() + interval, *of_age])
+                return min([self._hub.now() + interval, *of_age])
         await self._sweep_records.delete(place)
         self._announced.pop(key, None)
         return None
@@ -101,9 +110,9 @@ class Sweeper:
     async def _sweep(self, key: Key, place: SweepRecord, subject: Json) -> tuple[list[Owned], list[Owned]]:
         """Returns the leaks that are being removed, and what is still too young to be taken for one."""
         # The cloud first: whatever is in that list was recorded before it was made, so the later list has its record.
-        owned = await self._clouds.call_for_class(place.account, methodcaller("list_owned"))
+        owned = await self._pool.call(place.account, methodcaller("list_owned"))
         records = await self._records.all_from_server() if owned else []
-        found = leaks(owned, records, older_than=times.now() - self._settings.sweep_min_age)
+        found = leaks(owned, records, older_than=self._hub.now() - self._settings.sweep_min_age)
         known, self._announced[key] = self._announced.get(key, set()), {entry.id for entry in found}
         refusals = []
         for entry in found:
@@ -126,7 +135,7 @@ class Sweeper:
                 if self._egress.is_needed(entry.egress):  # a host has started since the records were listed
                     return
                 self._egress.forget(entry.egress)
-            await self._clouds.call_for_class(place.account, methodcaller("remove", entry))
+            await self._pool.call(place.account, methodcaller("remove", entry))
 
     def _report_failure(self, key: Key, subject: Json, error: Failure) -> None:
         message = (
@@ -140,19 +149,19 @@ class Sweeper:
         host_class = self._hub.cache.host_classes.get(("", place.class_name))
         return host_class is None or scope_of(host_class.spec) != scope_of(place.account)
 
-    def _wake_places_of(self, class_name: str) -> None:
-        for place in self._sweep_records.all():
-            if place.class_name == class_name and self._is_left(place):
-                self.queue.add(self._sweep_records.key_of(place))
+    def _places_left_by(self, class_name: str) -> list[Key]:
+        places = (place for place in self._sweep_records.all() if place.class_name == class_name)
+        return [self._sweep_records.key_of(place) for place in places if self._is_left(place)]
 
-    def _class_changed(self, key: Key, old: AgentHostClass | None, new: AgentHostClass | None) -> None:
+    def _for_class(self, key: Key, old: AgentHostClass | None, new: AgentHostClass | None) -> list[Key]:
         if old is None or new is None or edited(old, new) or _is_checked(old) != _is_checked(new):
-            self.queue.add(key)
-            self._wake_places_of(key[1])
+            return [key, *self._places_left_by(key[1])]
+        return []
 
-    def _record_changed(self, _: Key, old: StoredHost | None, new: StoredHost | None) -> None:
+    def _for_host_record(self, _: Key, old: StoredHost | None, new: StoredHost | None) -> list[Key]:
         if old and old.value.machine and not (new and new.value.machine):
-            self._wake_places_of(old.value.machine.template.class_name)
+            return self._places_left_by(old.value.machine.template.class_name)
+        return []
 
 
 def _is_checked(host_class: AgentHostClass) -> bool:

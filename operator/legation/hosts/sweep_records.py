@@ -5,10 +5,10 @@ from typing import NamedTuple
 from legation.api import keys, names
 from legation.api.base import Json, Key, Model
 from legation.api.hostclass import Account
+from legation.hosts import clouds
 from legation.hub import record_format
 from legation.hub.context import Hub
 from legation.kube.resources import CONFIG_MAPS
-from legation.kube.informer import Informer
 
 _COMPONENT, _DATA_KEY = "sweep-record", "place.v1.json"
 
@@ -24,8 +24,8 @@ class SweepRecord(Model):
 
 def scope_of(account: Account) -> str:
     """The same for two accounts whose sweeps find the same resources."""
-    in_google = (account.gcp.zone, account.gcp.subnetwork) if account.gcp else ()
-    return names.digest(account.cloud, *(part or "" for part in account.place), *in_google, length=24)
+    parts = clouds.named(account.cloud).sweep_scope(account)
+    return names.digest(account.cloud, *(part or "" for part in parts), length=24)
 
 
 class _Entry(NamedTuple):
@@ -42,15 +42,13 @@ class SweepRecords:
 
     def __init__(self, hub: Hub) -> None:
         self._namespace = hub.namespace
-        selector = f"{keys.OURS},{keys.COMPONENT}={_COMPONENT}"
-        self._store = Informer(hub.client, CONFIG_MAPS, _parse, hub.namespace, labelSelector=selector)
-        hub.stores.append(self._store)
+        self.informer = hub.cache.watch_own(CONFIG_MAPS, _parse, _COMPONENT)
 
     def all(self) -> list[SweepRecord]:
-        return [stored.place for stored in self._store]
+        return [entry.place for entry in self.informer]
 
     def get(self, key: Key) -> SweepRecord | None:
-        return stored.place if (stored := self._store.get(key)) else None
+        return entry.place if (entry := self.informer.get(key)) else None
 
     def key_of(self, place: SweepRecord) -> Key:
         return self._namespace, place.name
@@ -59,8 +57,8 @@ class SweepRecords:
         if (known := self.get(self.key_of(place))) is None or known.wire() != place.wire():
             metadata = {"namespace": self._namespace, "name": place.name, "labels": keys.labels(_COMPONENT)}
             body = {"metadata": metadata, "data": {_DATA_KEY: record_format.dumps(place).decode()}}
-            self._store.update(await self._store.client.apply(CONFIG_MAPS, body))
+            self.informer.update(await self.informer.client.apply(CONFIG_MAPS, body))
 
     async def delete(self, place: SweepRecord) -> None:
-        if stored := self._store.get(key := self.key_of(place)):
-            await self._store.delete(key, stored.uid)
+        if entry := self.informer.get(key := self.key_of(place)):
+            await self.informer.delete(key, entry.uid)

@@ -2,16 +2,19 @@
 
 The ConfigMap `<release>-machines` is the operator's own, and Helm deletes it as a hook. `<release>-uninstall` is the
 chart's, and is the first thing that Argo CD deletes. The operator's namespace, with the records, has an annotation.
+
+Watches: those three objects, and hosts' records as their VMs come and go. Writes: the list of hosts in each object.
 """
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import Any
 
-from legation.api import keys, times
+from legation.api import keys
 from legation.api.base import Json, Key
-from legation.hub.host_records import HostRecords, StoredHost
 from legation.hub.context import Hub
-from legation.kube.queue import WorkQueue
+from legation.hub.host_records import StoredHost
+from legation.kube.controller import Watch
 from legation.kube.resources import CONFIG_MAPS, NAMESPACES
 
 _MACHINES = f"{keys.GROUP}/machines"
@@ -42,20 +45,23 @@ def is_helms(body: Json) -> bool:
 
 
 class UninstallGuard:
-    def __init__(self, hub: Hub, records: HostRecords, release: str) -> None:
-        self._records = records
-        self._own, charts = (hub.namespace, f"{release}-machines"), (hub.namespace, f"{release}-uninstall")
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._records = hub.host_records
+        self._own, charts = (hub.namespace, f"{hub.release}-machines"), (hub.namespace, f"{hub.release}-uninstall")
         self._stores = {key: hub.cache.watch_one(CONFIG_MAPS, key) for key in (self._own, charts)}
         self._namespace: Key = "", hub.namespace
         self._stores[self._namespace] = hub.cache.watch_one(NAMESPACES, self._namespace)
         self._written_at: dict[Key, datetime] = {}
-        self.queue = WorkQueue("census", self._reconcile, lambda: list(self._stores), max_backoff=5)
-        for store in self._stores.values():
-            store.listen(lambda key, *_: self.queue.add(key))
-        records.informer.listen(self._record_changed)
 
-    async def _reconcile(self, key: Key) -> datetime | None:
-        store, now = self._stores[key], times.now()
+    def watches(self) -> list[Watch[Any]]:
+        return [*map(Watch, self._stores.values()), Watch(self._records.informer, self._for_host_record)]
+
+    def all_keys(self) -> list[Key]:
+        return list(self._stores)
+
+    async def reconcile(self, key: Key) -> datetime | None:
+        store, now = self._stores[key], self._hub.now()
         body, hosts = store.get(key), summary(record.host for record in self._records.all() if record.machine)
         if key == self._namespace:
             stored = (body or {}).get("metadata", {}).get("annotations", {}).get(_MACHINES, "")
@@ -75,7 +81,5 @@ class UninstallGuard:
         self._written_at[key] = now
         return None
 
-    def _record_changed(self, _: Key, old: StoredHost | None, new: StoredHost | None) -> None:
-        if bool(old and old.value.machine) != bool(new and new.value.machine):
-            for key in self._stores:
-                self.queue.add(key)
+    def _for_host_record(self, _: Key, old: StoredHost | None, new: StoredHost | None) -> list[Key]:
+        return self.all_keys() if bool(old and old.value.machine) != bool(new and new.value.machine) else []

@@ -1,39 +1,31 @@
 """Upgrades a running agent to its host's AgentRelease: in batches, after its runs, and not past a failure."""
 
 import asyncio
-import re
 import secrets
-from dataclasses import dataclass
 from datetime import datetime, timedelta
+
+from semver import Version
 
 from legation.api import conditions, keys, names
 from legation.api.base import Condition
 from legation.api.conditions import UPGRADED
 from legation.api.host import AgentHost, AgentRelease
-from legation.errors import Blocked, Failure
-from legation.hub.heartbeats import Heartbeat
-from legation.hub.host_records import Installed, HostRecord, HostRecords, Upgrading
-from legation.hub.context import Hub
+from legation.errors import Blocked, Failure, Stalled, Waiting
 from legation.hosts.images import ImageSet, images_for, installed
-from legation.hosts.signatures import Signatures
+from legation.hosts.settings import UpgradeSettings
+from legation.hosts.signatures import ImageError, Signatures
 from legation.hosts.status import Observation
+from legation.hub.context import Hub
+from legation.hub.heartbeats import Heartbeat
+from legation.hub.host_records import HostRecord, HostRecords, Installed, Upgrading
 from legation.protocol.upgrades import Upgrade
+from legation.reasons import Reason
 
 _FETCHING = timedelta(minutes=45)  # for the updater to verify and pull, before its own timeout begins
 
 
-@dataclass(frozen=True)
-class UpgradeSettings:
-    batch_size: int
-    timeout: timedelta
-
-
-def precedence(version: str) -> tuple[object, ...] | None:
-    """As semantic versions are ordered."""
-    if not (match := re.fullmatch(r"(\d+)\.(\d+)\.(\d+)(?:-(.+))?", version, re.ASCII)):
-        return None
-    suffix = [(0, int(part), "") if part.isdigit() else (1, 0, part) for part in (match[4] or "").split(".")]
-    return *map(int, match.group(1, 2, 3)), match[4] is None, suffix
+def is_downgrade(present: str, wanted: str) -> bool:
+    return Version.is_valid(present) and Version.is_valid(wanted) and Version.parse(wanted) < Version.parse(present)
 
 
 class Upgrades:
@@ -53,10 +45,13 @@ class Upgrades:
         return up.since + _FETCHING + self._settings.timeout if up and up.phase == "Swapping" else None
 
     async def advance(self, observed: Observation) -> Condition | None:
-        """Takes one step. A change to the record calls for another pass by itself."""
+        """Takes one step. A change to the record queues the host again."""
         host, record, heartbeat, up = observed.host, observed.record, observed.heartbeat, observed.record.upgrade
         done = (
-            up and heartbeat and up.order.id and (heartbeat.report.upgrade.id, heartbeat.report.upgrade.state) == (up.order.id, "Done")
+            up
+            and heartbeat
+            and up.order.id
+            and (heartbeat.report.upgrade.id, heartbeat.report.upgrade.state) == (up.order.id, "Done")
         )
         if up is not None and (up.phase == "Swapping" or done):  # even if we had given up on it
             return await self._await_outcome(observed, up)
@@ -70,7 +65,7 @@ class Upgrades:
             return _failure(up) if up and up.phase == "Failed" else None
         if _runs(record, heartbeat, release):
             await self._set(record, None)
-            return conditions.true(UPGRADED, "UpToDate", f"It runs AgentRelease {release.metadata.name}.")
+            return conditions.true(UPGRADED, Reason.UP_TO_DATE, f"It runs AgentRelease {release.metadata.name}.")
         if up is not None and up.phase == "Failed":
             return _failure(up)
         try:
@@ -81,7 +76,7 @@ class Upgrades:
         except Blocked as error:
             await self._set(record, None)
             return conditions.false(UPGRADED, error.reason, str(error))
-        return conditions.false(UPGRADED, "Upgrading", "It takes no new runs, and is upgraded when it has none.")
+        return conditions.false(UPGRADED, Reason.UPGRADING, "It takes no new runs, and is upgraded when it has none.")
 
     async def _admit(self, observed: Observation, release: AgentRelease) -> Upgrading:
         """A namespace is a rollout of its own, so one tenant's failure holds up no other."""
@@ -90,12 +85,16 @@ class Upgrades:
             records = (stored.value for stored in self._in[observed.host.key[0]])
             others = {r.host[1]: r.upgrade for r in records if r.upgrade and r.host != observed.host.key}
             if failed := [name for name, up in others.items() if (up.phase, up.release) == ("Failed", wanted)]:
-                raise Blocked("UpgradeHalted", f"The upgrade failed on AgentHost {failed[0]}; mend or undo that first.")
+                raise Waiting(
+                    Reason.UPGRADE_HALTED, f"The upgrade failed on AgentHost {failed[0]}; fix or undo that first."
+                )
             if observed.record.upgrade is not None:
                 return observed.record.upgrade
             if sum(up.phase != "Failed" for up in others.values()) >= self._settings.batch_size:
-                raise Blocked("Queued", "It waits for its turn; hosts.upgrades.batchSize are upgraded at a time.")
-            up = Upgrading(attempt=_attempt(observed.host, release), release=wanted, phase="Draining", since=observed.now)
+                raise Waiting(Reason.QUEUED, "It waits for its turn; hosts.upgrades.batchSize are upgraded at a time.")
+            up = Upgrading(
+                attempt=_attempt(observed.host, release), release=wanted, phase="Draining", since=observed.now
+            )
             await self._set(observed.record, up)
             return up
 
@@ -106,11 +105,11 @@ class Upgrades:
             agent = await self._signatures.resolved(images.agent)
             for image in filter(None, (agent, named.runner)):
                 await self._signatures.refuse_attested(image, images.signer_of(image))
-        except Blocked as error:
-            if error.reason not in ("ImageNotFound", "ImageUnverified"):
-                raise Failure(str(error)) from None  # it passes, and no host has been touched
+        except ImageError as error:
             await self._set(observed.record, up.but(phase="Failed", error=str(error)))
             return
+        except Blocked as error:
+            raise Failure(str(error)) from None  # it is retried, and the host keeps its place in the batch
         timeout = int(self._settings.timeout.total_seconds())
         order = Upgrade(
             id=secrets.token_hex(8),
@@ -135,7 +134,7 @@ class Upgrades:
             await self._set(
                 observed.record, up.but(phase="Failed", error="Its updater gave no answer; look at the machine")
             )
-        return conditions.false(UPGRADED, "Upgrading", "Its updater verifies the new images, and swaps the agent.")
+        return conditions.false(UPGRADED, Reason.UPGRADING, "Its updater verifies the new images, and swaps the agent.")
 
     async def _set(self, record: HostRecord, upgrade: Upgrading | None) -> HostRecord:
         return await self._records.update(record.agent_id, lambda r: r.but(upgrade=upgrade))
@@ -158,16 +157,16 @@ def _check(observed: Observation, heartbeat: Heartbeat, release: AgentRelease) -
             "It cannot be upgraded in place, which needs SPIRE and a signer at its start. "
             f"Stop and start it, or enrol it again, for AgentRelease {name}."
         )
-        raise Blocked("NeedsRecreate", message)
+        raise Stalled(Reason.NEEDS_RECREATE, message)
     present = (observed.record.release and observed.record.release.version) or heartbeat.report.version
-    old, new = precedence(present), precedence(release.spec.version)
-    if old and new and new < old and observed.host.metadata.annotations.get(keys.ALLOW_DOWNGRADE) != name:
+    allowed = observed.host.metadata.annotations.get(keys.ALLOW_DOWNGRADE) == name
+    if is_downgrade(present, release.spec.version) and not allowed:
         message = f"It runs {present}, which is newer. To go back, annotate it with {keys.ALLOW_DOWNGRADE}={name}."
-        raise Blocked("DowngradeRefused", message)
+        raise Stalled(Reason.DOWNGRADE_REFUSED, message)
 
 
 def _failure(up: Upgrading) -> Condition:
     again = f"Any new value of the annotation {keys.UPGRADE} tries again."
     return conditions.false(
-        UPGRADED, "UpgradeFailed", f"AgentRelease {up.release.name}: {up.error.rstrip('.')}. {again}"
+        UPGRADED, Reason.UPGRADE_FAILED, f"AgentRelease {up.release.name}: {up.error.rstrip('.')}. {again}"
     )

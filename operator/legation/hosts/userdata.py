@@ -7,18 +7,16 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
-from urllib.parse import urlencode
 
 from legation.api.hostclass import Account
-from legation.errors import Blocked
-from legation.hosts import nodes
+from legation.errors import Stalled
+from legation.hosts import clouds, nodes
 from legation.image_names import registry_of
 from legation.protocol import messages
 from legation.protocol.policy import Policy
 from legation.protocol.settings import CODE_FILE, HOME, POLICY_FILE, SETTINGS_FILE, Settings
+from legation.reasons import Reason
 
-_LIMITS = {"aws": 16 * 1024, "azure": 65_535, "gcp": 256 * 1024, "local": 256 * 1024}
-_METADATA = "http://169.254.169.254"
 _SERVICE = "legation-boot.service"
 _UNIT = f"""\
 [Unit]
@@ -95,11 +93,11 @@ def render(
         )
         if spire.token:
             files[f"{HOME}/{nodes.TOKEN_FILE}"] = spire.token, "0400"
-    # The ECS-optimised image would otherwise join the VM to an ECS cluster.
-    commands = [["systemctl", "mask", "--now", "--no-block", "ecs.service"]] if account.aws else []
-    commands += [["systemctl", "daemon-reload"], ["systemctl", "enable", "--now", "--no-block", _SERVICE]]
+    cloud = clouds.named(account.cloud)
+    start = ["systemctl", "enable", "--now", "--no-block", _SERVICE]
+    commands = [*cloud.boot_commands, ["systemctl", "daemon-reload"], start]
     config = {
-        **({"package_update": True, "packages": ["docker.io"]} if account.azure else {}),
+        **cloud.cloud_config,
         "write_files": [
             {"path": path, "permissions": mode, "encoding": "gz+b64", "content": _packed(text)}
             for path, (text, mode) in files.items()
@@ -107,9 +105,9 @@ def render(
         "runcmd": commands,
     }
     document = f"#cloud-config\n{json.dumps(config, separators=(',', ': '))}\n"
-    if len(document) > (limit := _LIMITS[account.cloud]):
+    if len(document) > (limit := cloud.user_data_limit):
         message = f"The user-data is {len(document)} bytes, and this cloud takes {limit}; trust fewer certificates."
-        raise Blocked("UserDataTooLarge", message)
+        raise Stalled(Reason.USER_DATA_TOO_LARGE, message)
     return document
 
 
@@ -123,18 +121,8 @@ def _logins(account: Account, registries: Sequence[str], gateway: str | None) ->
     """A line for each login: a function of boot.sh, and its arguments."""
     if gateway:
         yield f"gateway {gateway}"
-    for host in registries:
-        ecr = re.fullmatch(r"[0-9]+\.dkr\.ecr\.([-a-z0-9]+)\.(amazonaws\.com(?:\.cn)?)", host)
-        if account.aws and account.aws.instance_profile and ecr:
-            yield f"aws {host} {_METADATA} https://api.ecr.{ecr[1]}.{ecr[2]}/ {ecr[1]}"
-        elif account.azure and account.azure.identity_id and re.search(r"\.azurecr\.(io|cn|us)$", host):
-            audience = "https://containerregistry.azure.net"
-            query = urlencode(
-                {"api-version": "2018-02-01", "resource": audience, "msi_res_id": account.azure.identity_id}
-            )
-            yield f"azure {host} {_METADATA}/metadata/identity/oauth2/token?{query} https://{host}/oauth2/exchange"
-        elif account.gcp and account.gcp.service_account and re.search(r"(^|\.)gcr\.io$|-docker\.pkg\.dev$", host):
-            yield f"gcp {host} {_METADATA}/computeMetadata/v1/instance/service-accounts/default/token"
+    cloud = clouds.named(account.cloud)
+    yield from filter(None, (cloud.registry_login(account, host) for host in registries))
 
 
 def _lines(items: Sequence[str]) -> str:

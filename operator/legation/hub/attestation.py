@@ -8,11 +8,11 @@ from typing import Protocol
 from legation.api.base import Json
 from legation.api.target import Target
 from legation.errors import Blocked
-from legation.protocol.spire_admin import AdminRequest, AdminAction
+from legation.kube.controller import Source
 
 
 @dataclass(frozen=True)
-class Contact:
+class ServerInfo:
     """All that a SPIRE agent needs to find and trust its server."""
 
     trust_domain: str
@@ -28,7 +28,11 @@ class Attestation(Protocol):
     def required(self) -> bool:
         """Whether credentials that the hub holds go only to attested agents."""
 
-    async def contact(self) -> Contact:
+    @property
+    def published(self) -> Source[object]:
+        """Changes when the trust bundle does, and when the server goes away or comes back."""
+
+    async def server_info(self) -> ServerInfo:
         """Raises Blocked unless the server answers now."""
 
     async def join_token(self, lifetime: timedelta) -> str: ...
@@ -41,8 +45,3 @@ class Attestation(Protocol):
 
     def values_for(self, target: Target) -> Json | Blocked:
         """The Helm values with which a SPIRE agent on that cluster finds the server."""
-
-
-class Desk(Protocol):
-    async def answer(self, topic: AdminAction, question: AdminRequest) -> Json:
-        """For `legation spire`, whose caller the gateway has checked. Raises Blocked to refuse."""

@@ -1,4 +1,4 @@
-"""What delivery and admission need of the clouds: logins for their registries. The hosts feature provides them."""
+"""What delivery needs of the clouds: logins for their registries. The hosts feature provides them."""
 
 from typing import Protocol
 

@@ -8,11 +8,11 @@ from datetime import datetime, timedelta
 from legation.api import keys
 from legation.api.base import Json, Key
 from legation.errors import Failure
+from legation.hub.cache import Cache
 from legation.hub.host_records import HostRecord, object_name
-from legation.hub.context import Hub
 from legation.kube import resources
 from legation.kube.client import ApiError
-from legation.kube.informer import Informer
+from legation.kube.conflicts import retry_on_conflict
 from legation.protocol.messages import Report
 
 STALE_AFTER = timedelta(seconds=90)
@@ -20,7 +20,6 @@ MAX_RECENT = 120
 
 _COMPONENT = "host-heartbeat"
 _AGENT, _RECENT, _REPORT = (f"{keys.GROUP}/{name}" for name in ("agent-id", "recent-requests", "report"))
-_ATTEMPTS = 5
 
 
 class ReplayedError(Failure):
@@ -42,11 +41,11 @@ class Heartbeat:
     recent: Mapping[str, int]
 
     @property
-    def lapses_at(self) -> datetime | None:
+    def overdue_at(self) -> datetime | None:
         return self.at + STALE_AFTER if self.at else None
 
     def is_fresh(self, now: datetime) -> bool:
-        return self.lapses_at is not None and now < self.lapses_at
+        return self.overdue_at is not None and now < self.overdue_at
 
 
 def _parse(body: Json) -> Heartbeat:
@@ -64,11 +63,9 @@ def _parse(body: Json) -> Heartbeat:
 
 
 class Heartbeats:
-    def __init__(self, hub: Hub) -> None:
-        self._namespace = hub.namespace
-        selector = f"{keys.OURS},{keys.COMPONENT}={_COMPONENT}"
-        self.informer = Informer(hub.client, resources.LEASES, _parse, hub.namespace, labelSelector=selector)
-        hub.stores.append(self.informer)
+    def __init__(self, cache: Cache) -> None:
+        self._namespace = cache.namespace
+        self.informer = cache.watch_own(resources.LEASES, _parse, _COMPONENT)
 
     def of(self, record: HostRecord) -> Heartbeat | None:
         """The last heartbeat of the agent that is enrolled now."""
@@ -79,8 +76,10 @@ class Heartbeats:
         """Note a request's ID, and the heartbeat if it is one. The one write refuses a replay on every replica."""
         key, (request_id, valid_until) = self._key(record.agent_id), request
         heartbeat = self.informer.get(key)
-        for _ in range(_ATTEMPTS):
-            recent = {seen: until for seen, until in heartbeat.recent.items() if until > now.timestamp()} if heartbeat else {}
+
+        async def write() -> None:
+            known = heartbeat.recent if heartbeat else {}
+            recent = {seen: until for seen, until in known.items() if until > now.timestamp()}
             if request_id in recent:
                 raise ReplayedError("this request has been seen before")
             if len(recent) >= MAX_RECENT:
@@ -89,16 +88,20 @@ class Heartbeats:
             if report is not None and record.agent is not None:
                 notes[_REPORT] = report.model_dump_json(by_alias=True)
                 spec = {"holderIdentity": record.agent.enrolment[:16], "renewTime": f"{now:%Y-%m-%dT%H:%M:%S.%fZ}"}
-            try:
-                await self._write(key, heartbeat, notes, spec)
-                return
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
-                heartbeat = await self.informer.refresh(key)
-        raise RateLimitError("an agent may not send this many requests at once")
+            await self._write(key, heartbeat, notes, spec)
 
-    async def forget(self, agent_id: str) -> None:
+        async def refresh() -> None:
+            nonlocal heartbeat
+            heartbeat = await self.informer.refresh(key)
+
+        try:
+            await retry_on_conflict(write, refresh, (404, 409))
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            raise RateLimitError("an agent may not send this many requests at once") from None
+
+    async def delete(self, agent_id: str) -> None:
         if heartbeat := self.informer.get(key := self._key(agent_id)):
             await self.informer.delete(key, heartbeat.uid)
 

@@ -9,9 +9,9 @@ from legation.api import names
 from legation.api.base import Changeable, Key, Model
 from legation.api.host import AgentHost, Enrolment, Identity
 from legation.api.hostclass import Account, Network
+from legation.hub.cache import Cache
 from legation.hub.record_format import Format
-from legation.hub.secret_store import Stored, SecretStore
-from legation.hub.context import Hub
+from legation.hub.secret_store import SecretStore, Stored
 from legation.protocol.messages import PublicKeys
 from legation.protocol.policy import KubernetesPolicy
 from legation.protocol.upgrades import Upgrade
@@ -210,19 +210,23 @@ StoredHost = Stored[HostRecord]
 
 
 class HostRecords(SecretStore[HostRecord]):
-    def __init__(self, hub: Hub) -> None:
-        super().__init__(hub, "host", FORMAT)
-        self._hosts = hub.cache.hosts
+    def __init__(self, cache: Cache) -> None:
+        super().__init__(cache, "host", FORMAT)
+        self._hosts = cache.hosts
         self._revoked_credentials: dict[str, set[str]] = {}
-        hub.cache.hosts.listen(self._note_revocation)
+        cache.hosts.listen(self._note_revocation)
 
     def all(self) -> list[HostRecord]:
         return [stored.value for stored in self.informer]
 
     def is_inherited(self, host: AgentHost) -> bool:
-        """Whether the record under its name is what a deleted namesake left."""
+        """Whether the record under its name is that of a deleted host of the same name."""
         stored = self.stored(host.agent_id)
-        return stored is not None and stored.value.host_uid != host.metadata.uid and stored.value.own_uid in (None, stored.uid)
+        return (
+            stored is not None
+            and stored.value.host_uid != host.metadata.uid
+            and stored.value.own_uid in (None, stored.uid)
+        )
 
     def is_cut_off(self, record: HostRecord) -> bool:
         """Whether its key and code must be refused. Any replica can tell, without waiting for the leader."""
@@ -241,7 +245,7 @@ class HostRecords(SecretStore[HostRecord]):
         return value.but(own_uid=uid) if host and host.metadata.uid == value.host_uid else value
 
     def _note_revocation(self, _: Key, old: AgentHost | None, new: AgentHost | None) -> None:
-        """A revocation that is lifted before any pass has seen it must still count."""
+        """A revocation that is lifted before any reconcile has seen it must still count."""
         if new is not None and new.revoked and (record := self.get(new.agent_id)):
             self._revoked_credentials[new.agent_id] = _credentials(record)
 

@@ -1,11 +1,13 @@
 """What the hosts and the gateway need to know of this installation. The trust feature provides it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import ssl
+from collections.abc import Sequence
 from typing import Protocol
 
 from legation.api.base import Json
 from legation.hub.host_records import HostRecord
+from legation.hub.published import PublishedValue
 from legation.protocol.settings import Trust, Update
 
 
@@ -23,11 +25,15 @@ class Installation(Protocol):
         """The gateway's CAs, as they are at this instant."""
 
     @property
-    def steady(self) -> asyncio.Lock:
+    def rotation_lock(self) -> asyncio.Lock:
         """While the leader holds this, no rotation takes a step. So whoever is recorded under it is waited for."""
 
-    def listen(self, changed: Callable[[], None]) -> None:
-        """Call `changed` when hosts are to trust something else."""
+    @property
+    def published(self) -> PublishedValue[Trust]:
+        """What hosts are to trust, as it was last read. None while that cannot be told."""
+
+    async def serving_tls(self) -> ssl.SSLContext:
+        """The gateway's certificate, once there is one. The context follows each renewal."""
 
     async def update_for(self, record: HostRecord, known: Sequence[str]) -> Update | None:
         """What this host's agent is to have, unless its digest is one of `known`."""

@@ -1,16 +1,21 @@
-"""What the credentials and delivery features tell each other about a Target. `app.py` connects them."""
+"""What features publish for each other. Each store has one publisher, and the others watch it.
+
+credentials ── credentials ──► delivery ── deliveries, withdrawals ──► credentials, which writes the status
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Protocol
+from typing import Self
 
-from legation.api.base import Condition, Key, Model
-from legation.api.report import PullSecretState
-from legation.api.target import Delivery, Target
+from legation.api import names
+from legation.api.base import Condition, Model
+from legation.api.target import Delivery
+from legation.hub.published import Published, PublishedForTargets, PublishedValue
+from legation.hub.reports import JoinState
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Credential:
     id: str
     kubeconfig: str = field(repr=False)
@@ -18,8 +23,41 @@ class Credential:
 
 
 class NoCredential(Enum):
-    WITHHELD = "revoked or switched off: charts are rendered without one"
+    WITHHELD = "revoked, switched off or not delivered: charts are rendered without one"
     PENDING = "one is owed but not there yet: charts that carry one are left as they are"
+
+
+@dataclass(frozen=True, slots=True)
+class CredentialResult:
+    credential: Credential | NoCredential
+    """The newest, checked to be this very Target's own."""
+    newest_token: str | None
+    """Its ID, whether or not it still works."""
+
+
+@dataclass(frozen=True, slots=True)
+class RenderInputs:
+    """What the charts depend on, besides the spec, that the Target's own reconciler can tell."""
+
+    credential: str | NoCredential
+    """A digest of what is delivered, since the same token may come with another address or CA."""
+    joined: JoinState
+
+    @classmethod
+    def of(cls, credential: Credential | NoCredential, joined: JoinState) -> Self:
+        given = names.digest(credential.kubeconfig, length=32) if isinstance(credential, Credential) else credential
+        return cls(given, joined)
+
+
+@dataclass(frozen=True, slots=True)
+class DeliveryResult:
+    inputs: RenderInputs | None
+    """None for a Target without a Registry, whose result depends on no credential."""
+    condition: Condition
+    delivery: Delivery | None = None
+    token_revisions: Mapping[str, str | None] = field(default_factory=dict)
+    """For each annotated Release's uniqueName, the revision that has the credential, or None if none has."""
+    key_problem: Condition | None = None
 
 
 class Withdrawal(Model):
@@ -32,57 +70,15 @@ class Withdrawal(Model):
     """A Release has lost it, which may have been the agent's."""
 
 
-@dataclass(frozen=True)
-class JoinState:
-    """What a Target's agent last reported of how its cluster is joined."""
-
-    key_fingerprints: tuple[str, ...] | None = None
-    """None for an agent that does not look for delivery keys."""
-    flux_namespace: str | None = None
-    """Where the bootstrap is, if the cluster has exactly one."""
-
-
-@dataclass(frozen=True)
-class Rendered:
-    """The outcome of a delivery pass."""
-
-    condition: Condition
-    delivery: Delivery | None
-    token_revisions: Mapping[str, str | None] = field(default_factory=dict)
-    """For each annotated Release's uniqueName, the revision that carries the credential, or None if none does."""
-    key_problem: Condition | None = None
-
-
-class Credentials(Protocol):
-    @property
-    def enabled(self) -> bool:
-        """Whether tokens are minted."""
-
-    def credential_for(self, target: Target) -> Credential | NoCredential:
-        """The newest credential, checked to be this very Target's own."""
-
-    def newest_token_of(self, key: Key) -> str | None:
-        """Its ID, whether or not it still works."""
-
-    def joined(self, key: Key) -> JoinState:
-        """Empty while there is no report."""
-
-    def pull_secret_of(self, key: Key) -> PullSecretState | None:
-        """What the Target's agent last reported of the login that its Registry delivers."""
-
-    def wake(self, key: Key) -> None:
-        """A delivery pass for this Target has a new outcome."""
-
-
-class Deliveries(Protocol):
-    def outcome_for(self, target: Target) -> Rendered | None:
-        """The outcome for the Target's present spec and credential, or None while that is being worked out."""
-
-    def withdrawal_for(self, key: Key) -> Withdrawal | None:
-        """The last one. It has been answered once its token is gone."""
-
-    def delivers_token_to(self, key: Key) -> bool:
-        """Whether any Release is to receive the Target's next token."""
-
-    def wake(self, key: Key) -> None:
-        """The Target's credential may have changed."""
+class Results:
+    def __init__(self) -> None:
+        self.credentials = PublishedForTargets[CredentialResult]()
+        self.hub_digest = PublishedValue[str]()
+        """From credentials: the digest of the address and the CA that agents are given. None while those are off."""
+        self.deliveries = PublishedForTargets[DeliveryResult]()
+        self.withdrawals = Published[tuple[Withdrawal, bool]]()
+        """From delivery: a Target's last withdrawal, and whether any Release is to receive its next token."""
+        self.workloads_registered = PublishedForTargets[Condition]()
+        """From spire."""
+        self.changes_ready = PublishedForTargets[Condition]()
+        """From changes."""

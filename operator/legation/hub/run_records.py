@@ -10,9 +10,9 @@ from legation.api import names
 from legation.api.base import Changeable, Key, Model
 from legation.api.run import Phase, Recap
 from legation.api.target import ManagedRef
+from legation.hub.cache import Cache
 from legation.hub.record_format import Format
 from legation.hub.secret_store import SecretStore
-from legation.hub.context import Hub
 from legation.protocol.signing import PrivateKeys
 
 
@@ -103,7 +103,9 @@ class RunRecord(Changeable):
     def agent_id(self) -> str | None:
         return names.agent_id(*self.host_key) if self.host_key else None
 
-    def ended(self, phase: Phase, reason: str, message: str, now: datetime, recap: tuple[Recap, ...] = ()) -> "RunRecord":
+    def ended(
+        self, phase: Phase, reason: str, message: str, now: datetime, recap: tuple[Recap, ...] = ()
+    ) -> "RunRecord":
         """The first ending stands."""
         ending = Ending(phase=phase, reason=reason, message=message, at=now, recap=recap)
         return self if self.ending else self.but(ending=ending)
@@ -122,8 +124,8 @@ FORMAT = Format(RunRecord, "booking.v1.json", "id run slot host cluster tree wor
 
 
 class RunRecords(SecretStore[RunRecord]):
-    def __init__(self, hub: Hub) -> None:
-        super().__init__(hub, "run", FORMAT)
+    def __init__(self, cache: Cache) -> None:
+        super().__init__(cache, "run", FORMAT)
         self.by_run = self.informer.index(lambda stored: stored.value.run)
         self._open = self.informer.index(lambda stored: None if stored.value.ending else stored.value.agent_id or "")
 
@@ -131,5 +133,10 @@ class RunRecords(SecretStore[RunRecord]):
         """Those that have not ended. None stands for the worker."""
         return [stored.value for stored in self._open[agent_id or ""]]
 
-    def bundles(self) -> Iterator[tuple[Key, str]]:
-        return ((booking.run, booking.worker.ca_bundle) for booking in self.open_for(None) if booking.worker)
+    def held_by(self, agent_id: str) -> int:
+        """How many runs this agent has claimed and not finished."""
+        return sum(record.lease is not None for record in self.open_for(agent_id))
+
+    def worker_bundles(self) -> Iterator[tuple[Key, str]]:
+        """Each run that the hub's worker has, and the CAs that its Job was given. A Job takes no update."""
+        return ((record.run, record.worker.ca_bundle) for record in self.open_for(None) if record.worker)

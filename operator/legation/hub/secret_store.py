@@ -7,14 +7,12 @@ from typing import Generic, TypeVar
 from legation.api import keys
 from legation.api.base import Json, Key, Model
 from legation.errors import NotAssignedError
+from legation.hub.cache import Cache
 from legation.hub.record_format import Format
-from legation.hub.context import Hub
 from legation.kube import resources, secrets
-from legation.kube.client import ApiError
-from legation.kube.informer import Informer
+from legation.kube.conflicts import retry_on_conflict
 
 M = TypeVar("M", bound=Model)
-_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -25,17 +23,16 @@ class Stored(Generic[M]):
 
 
 class SecretStore(Generic[M]):
-    def __init__(self, hub: Hub, noun: str, format: Format[M]) -> None:
+    def __init__(self, cache: Cache, noun: str, format: Format[M]) -> None:
         """Each is named `legation-<noun>-<id>`."""
-        self._namespace, self._noun, self._format = hub.namespace, noun, format
+        self._namespace, self._noun, self._format = cache.namespace, noun, format
 
         def parse(body: Json) -> Stored[M]:
             value = format.read(secrets.decode(body))
             return Stored(body["metadata"]["uid"], body["metadata"]["resourceVersion"], value)
 
-        self._selector = selector = f"{keys.OURS},{keys.COMPONENT}={noun}-record"
-        self.informer = Informer(hub.client, resources.SECRETS, parse, hub.namespace, labelSelector=selector)
-        hub.stores.append(self.informer)
+        self._selector = f"{keys.OURS},{keys.COMPONENT}={noun}-record"
+        self.informer = cache.watch_own(resources.SECRETS, parse, f"{noun}-record")
 
     def stored(self, id: str) -> Stored[M] | None:
         return self.informer.get(self._key(id))
@@ -58,20 +55,21 @@ class SecretStore(Generic[M]):
     async def update(self, id: str, edit: Callable[[M], M]) -> M:
         """Apply `edit`, and again to a newer one if somebody was quicker or no answer came. It may raise to refuse."""
         stored = self.stored(id)
-        for attempt in range(1, _ATTEMPTS + 1):
+
+        async def write() -> M:
             if stored is None:
                 raise NotAssignedError(f"the {self._noun} has been deleted")
             if (edited := edit(stored.value)) == stored.value:
                 return edited
             data = self._data(self._stamped(edited, stored.uid))
-            try:
-                patch = {"metadata": {"resourceVersion": stored.version}, "data": data}
-                return (await self.informer.patch(self._key(id), stored.uid, patch)).value
-            except ApiError as error:
-                if error.status not in (0, 404, 409) or (error.status == 0 and attempt == _ATTEMPTS):
-                    raise
-                stored = await self.informer.refresh(self._key(id))
-        raise ApiError(409, f"the {self._noun}'s record keeps changing")
+            patch = {"metadata": {"resourceVersion": stored.version}, "data": data}
+            return (await self.informer.patch(self._key(id), stored.uid, patch)).value
+
+        async def refresh() -> None:
+            nonlocal stored
+            stored = await self.informer.refresh(self._key(id))
+
+        return await retry_on_conflict(write, refresh, (0, 404, 409))
 
     async def refresh(self, id: str) -> M:
         """Read past the cache, since another replica may just have written it."""

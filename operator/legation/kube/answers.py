@@ -1,6 +1,7 @@
 """Parses the API server's answers, whatever somebody has stored there."""
 
 import re
+from collections.abc import AsyncIterator
 from typing import Any
 
 import orjson
@@ -14,10 +15,24 @@ def parse(content: bytes) -> Any:
     try:
         return orjson.loads(content)
     except orjson.JSONDecodeError:
-        return orjson.loads(_pruned(content))
+        return orjson.loads(pruned(content))
 
 
-def _pruned(content: bytes) -> bytes:
+async def lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """A watch's events. aiohttp's own reader limits a line, and JSON's escapes make one several times its object."""
+    pending: list[bytes] = []
+    async for chunk in chunks:
+        *complete, rest = chunk.split(b"\n")
+        for end in complete:
+            yield b"".join([*pending, end])
+            pending.clear()
+        pending.append(rest)
+
+
+def pruned(content: bytes) -> bytes:
+    """`content` with whatever is nested too deep replaced by an empty object."""
+    if content.count(b"{") + content.count(b"[") < _DEEPEST:
+        return content
     kept, start, depth = [], 0, 0
     for mark in _MARKS.finditer(content):
         if mark[1] and (depth := depth + 1) == _DEEPEST:

@@ -24,8 +24,10 @@ from legation.kube.transport import Transport
 
 FIELD_MANAGER = "legation"
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
-_WATCH_GRACE = 10  # a watch that outlives its end by this much has stalled
+WATCH_GRACE = 10  # a watch that outlives its end by this much has stalled
 _PAGE = 200  # every kind is listed at once at start-up, and a parsed page is about 10 kB an object
+_METADATA_PAGE = 500
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 _REQUESTS = Counter("legation_api_requests_total", "Requests to the Kubernetes API server.", ["method", "code"])
 
@@ -36,6 +38,11 @@ class ApiError(Failure):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether RBAC, a quota, a policy or a webhook said no, which a retry alone is unlikely to change."""
+        return self.status in (400, 403, 413, 422, 500)
 
 
 class AuthenticationError(ApiError):
@@ -105,6 +112,17 @@ class Client:
                 return
             query["continue"] = more
 
+    async def versions(self, resource: Resource) -> tuple[int, dict[Key, tuple[str, int]]]:
+        """The resourceVersion of a list of metadata, and each object's UID and resourceVersion in it."""
+        query, found = {"limit": str(_METADATA_PAGE)}, {}
+        while True:
+            page = await self.request("GET", resource.path(), query=query, accept=_METADATA_ONLY)
+            for item in page["items"] or ():
+                found[key_of(item)] = item["metadata"]["uid"], int(item["metadata"]["resourceVersion"])
+            if not (more := page["metadata"].get("continue")):
+                return int(page["metadata"]["resourceVersion"]), found
+            query["continue"] = more
+
     async def list(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Json]:
         return [item async for page in self.pages(resource, namespace, **selectors) for item in page["items"]]
 
@@ -123,7 +141,7 @@ class Client:
         return await self.request("PATCH", path, resource.typed(body), "application/apply-patch+yaml", query)
 
     async def replace_status(self, resource: Resource, key: Key, uid: str, status: Json) -> Json:
-        """Write the whole status. It cannot conflict with a user's edit, nor land on a namesake."""
+        """Write the whole status. It cannot conflict with a user's edit, nor land on a recreated object."""
         patch = [
             {"op": "test", "path": "/metadata/uid", "value": uid},
             {"op": "add", "path": "/status", "value": status},
@@ -169,14 +187,14 @@ class Client:
         self, resource: Resource, namespace: str, since: str, seconds: int, **selectors: str
     ) -> AsyncIterator[Json]:
         """Events after the resourceVersion `since`, until the server ends the watch after `seconds`."""
-        timeout = aiohttp.ClientTimeout(total=seconds + _WATCH_GRACE, sock_connect=5)
+        timeout = aiohttp.ClientTimeout(total=seconds + WATCH_GRACE, sock_connect=5)
         query = {**selectors, "watch": "true", "resourceVersion": since}
         query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         with self._reaching():
             async with await self._send("GET", resource.path(namespace), query=query, timeout=timeout) as stream:
                 if stream.status != 200:
                     raise refusal(stream.status, await stream.read())
-                async for line in stream.content:
+                async for line in answers.lines(stream.content.iter_any()):
                     event = answers.parse(line)
                     if event["type"] == "ERROR":
                         raise ApiError(event["object"]["code"], event["object"].get("message", ""))
@@ -189,9 +207,10 @@ class Client:
         body: object = None,
         content_type: str = "application/json",
         query: Mapping[str, str] | None = None,
+        accept: str = "application/json",
     ) -> Json:
         with self._reaching():
-            response = await self._send(method, path, body, content_type, query)
+            response = await self._send(method, path, body, content_type, query, accept=accept)
             content = await response.read()
             if response.status >= 300:
                 raise refusal(response.status, content)
@@ -207,9 +226,10 @@ class Client:
         query: Mapping[str, str] | None = None,
         timeout: aiohttp.ClientTimeout = _TIMEOUT,
         token: str | None = None,
+        accept: str = "application/json",
     ) -> aiohttp.ClientResponse:
         url = f"{self.server}{path}?{urlencode(query)}" if query else self.server + path
-        usual = {"Content-Type": content_type, "Accept": "application/json", "User-Agent": f"legation/{__version__}"}
+        usual = {"Content-Type": content_type, "Accept": accept, "User-Agent": f"legation/{__version__}"}
 
         async def attempt(credential: Credential) -> aiohttp.ClientResponse:
             transport, code = await self._transport_for(credential), "error"

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import json
 import logging
-from datetime import UTC, datetime
+from collections.abc import Callable
+from datetime import datetime
 
 from legation.kube.client import FIELD_MANAGER, ApiError, Client
 from legation.kube.resources import EVENTS, Json
@@ -16,13 +17,14 @@ _POSTERS = 2
 
 
 class Recorder:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, clock: Callable[[], datetime]) -> None:
         self._client = client
+        self._clock = clock
         self._backlog: asyncio.Queue[bytes] = asyncio.Queue(_BACKLOG)
 
     def record(self, subject: Json, reason: str, message: str, *, warning: bool = False) -> None:
         """Post an event about `subject`, an object reference. Events are a courtesy: a full backlog drops them."""
-        moment = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        moment = self._clock().strftime("%Y-%m-%dT%H:%M:%SZ")
         prefix = subject["name"][:50].rstrip(".-")
         event = {
             "metadata": {"namespace": subject.get("namespace") or "default", "generateName": f"{prefix}-"},

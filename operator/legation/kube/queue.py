@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ from time import monotonic
 
 import prometheus_client as prometheus
 
+from legation.backoff import Backoff
 from legation.errors import Failure
 from legation.kube.resources import Key
 
@@ -26,10 +26,10 @@ Reconcile = Callable[[Key], Awaitable[datetime | None]]
 
 
 class WorkQueue:
-    """Never runs two passes for one key. Namespaces take turns, and so do the lanes within each.
+    """Never runs two reconciles for one key. Namespaces take turns, and so do the groups within each.
 
-    Where a pass waits for something outside, such as a registry, that is its lane. With `group_workers`, no lane gets
-    more workers than that, and no namespace more than half of them all, however many lanes it makes.
+    Keys that wait for the same outside thing, such as a registry, form a group. With `group_workers`, no group gets
+    more workers than that, and no namespace more than half of them all, however many groups it makes.
     """
 
     def __init__(
@@ -43,6 +43,7 @@ class WorkQueue:
         group_of: Callable[[Key], Hashable] = lambda key: key[0],
         is_urgent: Callable[[Key], bool] = lambda key: False,
         max_backoff: float = 30.0,
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
     ) -> None:
         self.name = name
         self._reconcile = reconcile
@@ -53,35 +54,52 @@ class WorkQueue:
         self._group_of = group_of
         self._is_urgent = is_urgent
         self._max_backoff = max_backoff
+        self._clock = clock
         self._tasks: asyncio.TaskGroup | None = None
         self._waiting: set[Key] = set()
         self._urgent: deque[Key] = deque()
-        self._turns: dict[str, dict[Hashable, deque[Key]]] = {}  # by namespace and lane, the next to go first
+        self._turns: dict[str, dict[Hashable, deque[Key]]] = {}  # by namespace and group, the next to go first
         self._busy_groups: Counter[Hashable] = Counter()
         self._busy_namespaces: Counter[str] = Counter()
         self._running: dict[Key, float] = {}
         self._again: set[Key] = set()
-        self._failures: Counter[Key] = Counter()
+        self._backoffs: dict[Key, Backoff] = {}
+        self._gathering: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         _DEPTH.labels(name).set_function(lambda: len(self._waiting))
 
+    @property
+    def is_running(self) -> bool:
+        return self._tasks is not None
+
     def longest_reconcile(self) -> float:
-        """Seconds for which the oldest unfinished pass has been running."""
+        """Seconds for which the oldest unfinished reconcile has been running."""
         return monotonic() - min(self._running.values(), default=monotonic())
 
     def add(self, key: Key) -> None:
-        """Ask for a pass. While the queue is not running this does nothing, since `run` starts with every key."""
+        """Ask for a reconcile. While the queue is not running this does nothing, since `run` starts with all keys."""
         if self._tasks is None:
             return
         if key in self._running:
             self._again.add(key)
             return
         if self._is_urgent(key):
-            self._urgent.append(key)  # it may be in a lane too; whichever comes second is skipped
+            self._urgent.append(key)  # it may be in a group too; whichever comes second is skipped
         elif key not in self._waiting:
             self._turns.setdefault(key[0], {}).setdefault(self._group_of(key), deque()).append(key)
         self._waiting.add(key)
         self._dispatch()
+
+    def add_after(self, key: Key, delay: float) -> None:
+        """Like `add`, but later. Further calls for the key until then change nothing."""
+
+        def due() -> None:
+            self._gathering.remove(key)
+            self.add(key)
+
+        if key not in self._gathering:
+            self._gathering.add(key)
+            asyncio.get_running_loop().call_later(delay, due)
 
     async def run(self) -> None:
         try:
@@ -158,9 +176,7 @@ class WorkQueue:
             log.exception("%s %s/%s: unexpected error", self.name, *key)
         else:
             _RECONCILES.labels(self.name, "success").inc()
-            self._failures.pop(key, None)
-            return None if due is None else min(max((due - datetime.now(UTC)).total_seconds(), 0.01), _LONGEST_TIMER)
+            self._backoffs.pop(key, None)
+            return None if due is None else min(max((due - self._clock()).total_seconds(), 0.01), _LONGEST_TIMER)
         _RECONCILES.labels(self.name, "error").inc()
-        self._failures[key] += 1
-        backoff = min(_FIRST_BACKOFF * 2.0 ** min(self._failures[key] - 1, 20), self._max_backoff)
-        return backoff * random.uniform(0.75, 1)
+        return self._backoffs.setdefault(key, Backoff(_FIRST_BACKOFF, self._max_backoff)).next()

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from legation.errors import Blocked
+from legation.errors import Waiting
+from legation.reasons import Reason
 
 _DOCKER_HUB = frozenset({"docker.io", "index.docker.io", "registry-1.docker.io"})
 
@@ -98,8 +99,8 @@ def is_docker_hub(host: str) -> bool:
 def check_path(host: str, repository: str) -> None:
     """Docker Hub itself answers only that the login is not allowed."""
     if is_docker_hub(host) and repository.count("/") > 1:
-        raise Blocked(
-            "RegistryRefused",
+        raise Waiting(
+            Reason.REGISTRY_REFUSED,
             f"Docker Hub takes only paths of two parts, ACCOUNT/NAME, and {repository} has more; "
             "use a registry that takes nested paths.",
         )

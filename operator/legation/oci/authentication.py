@@ -11,9 +11,10 @@ from urllib.request import parse_http_list, parse_keqv_list
 
 from yarl import URL
 
-from legation.errors import Blocked
+from legation.errors import Waiting
 from legation.oci.access import Access, Login
 from legation.oci.connection import Answer, Connection
+from legation.reasons import Reason
 
 _MAX_TOKENS = 1024
 
@@ -117,8 +118,8 @@ class Authenticator:
             self._connection.expect(answer, 200, f"give out a token{subject}")
             token = answer.json().get("token") or answer.json().get("access_token")
             if not (isinstance(token, str) and re.fullmatch(r"[ -~]+", token)):
-                raise Blocked(
-                    "RegistryRefused", f"The token service of {self._access.host} sent no token; see its log."
+                raise Waiting(
+                    Reason.REGISTRY_REFUSED, f"The token service of {self._access.host} sent no token; see its log."
                 )
             if len(self._tokens) >= _MAX_TOKENS:
                 self._tokens.clear()
@@ -130,8 +131,9 @@ class Authenticator:
         try:
             realm = URL(challenge.realm)
         except ValueError:
-            raise Blocked(
-                "RegistryRefused", f"Registry {self._access.host} names no usable token service; correct its realm."
+            raise Waiting(
+                Reason.REGISTRY_REFUSED,
+                f"Registry {self._access.host} names no usable token service; correct its realm.",
             ) from None
         if login and login.identity_token:
             form = {"grant_type": "refresh_token", "refresh_token": login.identity_token, "client_id": "legation"}

@@ -6,11 +6,12 @@ from typing import Self
 
 from yarl import URL
 
-from legation.errors import Blocked
+from legation.errors import Stalled
 from legation.oci.access import Access, check_path
 from legation.oci.authentication import Authenticator, Scope
 from legation.oci.chart import MANIFEST_TYPE, Chart, digest_of
 from legation.oci.connection import Answer, Connection
+from legation.reasons import Reason
 
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
 DOCKER_INDEX_TYPE = "application/vnd.docker.distribution.manifest.list.v2+json"
@@ -127,8 +128,8 @@ class RegistryClient:
     def _url(self, repository: str, rest: str) -> URL:
         check_path(self.access.host, repository)
         if self.access.cloud and not self.access.cloud.covers(repository):
-            raise Blocked(
-                "NotAllowed",
+            raise Stalled(
+                Reason.NOT_ALLOWED,
                 f"{repository} is outside the path that registryIdentities gives the operator's cloud identity on "
                 f"{self.access.host}; remove any charts there yourself.",
             )

@@ -17,9 +17,10 @@ import orjson
 from yarl import URL
 
 from legation import __version__, tls
-from legation.errors import Blocked
+from legation.errors import Stalled, Waiting
 from legation.net import checked_socket, is_off_limits, proxy_for
 from legation.oci.access import Access
+from legation.reasons import Reason
 
 _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)
 _MAX_ANSWER = 1 << 20
@@ -65,8 +66,9 @@ def pause_after(status: int, headers: Mapping[str, str], attempt: int, now: floa
 
 async def _checked_request(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
     if is_off_limits(request.url.host or ""):  # behind a proxy, no socket of ours sees the address
-        raise Blocked(
-            "ForbiddenAddress", "The registry leads to a link-local or metadata address, which is never contacted."
+        raise Stalled(
+            Reason.FORBIDDEN_ADDRESS,
+            "The registry leads to a link-local or metadata address, which is never contacted.",
         )
     # For each request, since NO_PROXY may name the registry and not its token service or its storage, or the reverse.
     proxy = proxy_for(str(request.url))
@@ -99,8 +101,8 @@ class Connection:
         while True:
             while (pause := self._paused_until - monotonic()) > 0:
                 if self._paused_until > deadline:
-                    raise Blocked(
-                        "RegistryRefused",
+                    raise Waiting(
+                        Reason.REGISTRY_REFUSED,
                         f"Registry {self._access.host} is throttling requests (HTTP {self._paused_by}); they resume "
                         "when its Retry-After has passed. If this lasts, have its rate limit raised.",
                     )
@@ -118,19 +120,19 @@ class Connection:
         detail = f"Registry {self._access.host} would not {action} (HTTP {said})"
         if answer.status in (401, 403):
             remedy = "let the operator's cloud identity" if self._access.cloud else "give a login that may"
-            raise Blocked("RegistryUnauthorized", f"{detail}; {remedy} pull and push there.")
+            raise Waiting(Reason.REGISTRY_UNAUTHORIZED, f"{detail}; {remedy} pull and push there.")
         remedy = "see the registry's log"
         if "NAME_UNKNOWN" in answer.codes:
             remedy = "the repository does not exist, and a push does not create it there. Create it first"
         elif "NAME_INVALID" in answer.codes:
             remedy = "it does not take this path, which may have too many or too few parts for it"
-        raise Blocked("RegistryRefused", f"{detail}; {remedy}.")
+        raise Waiting(Reason.REGISTRY_REFUSED, f"{detail}; {remedy}.")
 
     async def _send_once(self, method: str, url: URL, body: bytes | None, headers: Mapping[str, str]) -> Answer:
         host = self._access.host
         if url.scheme != "https" and not self._access.plain_http:
-            raise Blocked(
-                "RegistryRefused", f"Registry {host} points to an address without TLS; correct its external URL."
+            raise Waiting(
+                Reason.REGISTRY_REFUSED, f"Registry {host} points to an address without TLS; correct its external URL."
             )
         try:
             # A redirected upload would carry a token to wherever the answer says, so only reads follow one.
@@ -140,18 +142,20 @@ class Connection:
                 content = b""
                 async for chunk in response.content.iter_any():
                     if len(content := content + chunk) > _MAX_ANSWER:
-                        raise Blocked("RegistryRefused", f"Registry {host} sent an answer of over 1 MiB.")
+                        raise Waiting(Reason.REGISTRY_REFUSED, f"Registry {host} sent an answer of over 1 MiB.")
                 following = response.links.get("next")
                 next_page = URL(following["url"]) if following else None
                 return Answer(response.url, response.status, response.headers, content, next_page)
         except aiohttp.ClientConnectorCertificateError as error:
             cause = getattr(error.certificate_error, "verify_message", "it does not verify")
-            raise Blocked(
-                "RegistryUntrusted", f"The certificate of {host} is not trusted ({cause}); give its CA."
+            raise Waiting(
+                Reason.REGISTRY_UNTRUSTED, f"The certificate of {host} is not trusted ({cause}); give its CA."
             ) from None
         except aiohttp.ClientSSLError:
-            raise Blocked("RegistryUnreachable", f"Registry {host} does not speak TLS; is it plain HTTP?") from None
+            raise Waiting(
+                Reason.REGISTRY_UNREACHABLE, f"Registry {host} does not speak TLS; is it plain HTTP?"
+            ) from None
         except (aiohttp.ClientError, OSError):
-            raise Blocked(
-                "RegistryUnreachable", f"Registry {host} does not answer; check its address and the network."
+            raise Waiting(
+                Reason.REGISTRY_UNREACHABLE, f"Registry {host} does not answer; check its address and the network."
             ) from None

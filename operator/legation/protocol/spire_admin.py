@@ -11,12 +11,12 @@ AdminAction = Literal["agents", "entries", "bundle", "ban", "evict", "create-ent
 Role = Literal["viewer", "admin"]
 
 
-def path(topic: AdminAction) -> str:
-    return f"/v1/spire/{topic}"
+def path(action: AdminAction) -> str:
+    return f"/v1/spire/{action}"
 
 
-def role_for(topic: AdminAction) -> Role:
-    return "viewer" if topic in ("agents", "entries", "bundle") else "admin"
+def role_for(action: AdminAction) -> Role:
+    return "viewer" if action in ("agents", "entries", "bundle") else "admin"
 
 
 def account(release: str, role: Role) -> str:

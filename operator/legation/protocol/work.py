@@ -21,11 +21,17 @@ MAX_CONTENT = 8 << 20
 MAX_OUTPUT = 4 << 20
 MAX_CHUNK = 32 * 1024
 """Characters."""
+LOSS_KEY = "lost"
+"""Of the note on lost output in the last page. It sorts after every chunk's."""
 RunAction = Literal["claim", "content", "progress", "finish"]
 
 
 def path(run_id: str, action: RunAction) -> str:
     return f"/v1/runs/{run_id}/{action}"
+
+
+def loss_note(loss: str) -> str:
+    return f"\n[{loss}]\n"
 
 
 class Inventory(Model):

@@ -5,6 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
+from legation.reasons import Reason
 from legation.runner.plan import Command, Report, RunError
 
 _MAX_COMPLAINT = 256 * 1024
@@ -18,8 +19,8 @@ def run(commands: list[Command], folder: Path) -> Report:
         if status and not _is_harmless(complaint, command.get("harmless")):
             errors = re.search(r"^error\b.*", complaint, re.IGNORECASE | re.MULTILINE | re.DOTALL)
             why = errors[0] if errors else complaint or f"status {status}"
-            raise RunError(f"{command['heading']} failed: {why}", "StepFailed")
-    return Report(reason="Succeeded", message=f"{len(commands)} of {len(commands)} steps succeeded.")
+            raise RunError(f"{command['heading']} failed: {why}", Reason.STEP_FAILED)
+    return Report(reason=Reason.SUCCEEDED, message=f"{len(commands)} of {len(commands)} steps succeeded.")
 
 
 def _show(data: bytes) -> None:

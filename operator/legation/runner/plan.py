@@ -7,6 +7,8 @@ the Report.
 
 from typing import Any, NotRequired, TypedDict
 
+from legation.reasons import Reason
+
 KUBECONFIG = "kubeconfig"
 """Among the Plan's files."""
 
@@ -72,6 +74,6 @@ class Report(TypedDict):
 class RunError(Exception):
     """The run cannot go on."""
 
-    def __init__(self, message: str, reason: str = "RunnerFailed") -> None:
+    def __init__(self, message: str, reason: str = Reason.RUNNER_FAILED) -> None:
         super().__init__(message)
         self.report = Report(reason=reason, message=message)

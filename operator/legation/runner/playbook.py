@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from legation.reasons import Reason
 from legation.runner import content, inventory
 from legation.runner.plan import Playbook, Report, RunError
 from legation.runner.project_inventory import COLLECTIONS, ProjectInventory, find_config
@@ -28,13 +29,13 @@ def run(playbook: Playbook, folder: Path) -> Report:
     machines = playbook["machines"]
     needed = ["ansible", "ansible_runner", *(["winrm"] if machines and machines["connection"] == "winrm" else [])]
     if not all(map(find_spec, needed)):
-        raise RunError("This needs the extra ansible: install legation[ansible].", "MissingExtra")
+        raise RunError("This needs the extra ansible: install legation[ansible].", Reason.MISSING_EXTRA)
     from ansible_runner import Runner, RunnerConfig
 
     content.unpack(base64.b64decode(playbook["content"]), project := folder / "project")
     path = project / playbook["path"]
     if not (path.is_file() and path.resolve().is_relative_to(project.resolve())):
-        raise RunError(f"There is no playbook {playbook['path']} among the run's files.", "PlaybookFailed")
+        raise RunError(f"There is no playbook {playbook['path']} among the run's files.", Reason.PLAYBOOK_FAILED)
     own, settings = inventory.build(machines, folder), find_config(project, path)
     named = ProjectInventory.named_by(settings, project, folder) if settings else None
     flags = [*_variables(playbook, folder), *(["--check"] if playbook["check"] else [])]
@@ -110,23 +111,25 @@ def _environment(folder: Path, project: Path, *, checking: bool) -> dict[str, st
 def _report(status: int, file: Path, own_hosts: list[str]) -> Report:
     if not file.exists():
         if status == 0:
-            return Report(reason="Succeeded", message="The playbook succeeded.")
-        raise RunError(f"ansible-playbook ended with status {status}; the run's output says why.", "PlaybookFailed")
+            return Report(reason=Reason.SUCCEEDED, message="The playbook succeeded.")
+        raise RunError(
+            f"ansible-playbook ended with status {status}; the run's output says why.", Reason.PLAYBOOK_FAILED
+        )
     noted = json.loads(file.read_bytes())
     recap = noted["recap"]
     if status == 0:
         return _without_failure(recap, noted["unmatched"], own_hosts)
     for count, reason, verb in (
-        ("failed", "PlaybookFailed", "failed"),
-        ("unreachable", "HostsUnreachable", "could not be reached"),
+        ("failed", Reason.PLAYBOOK_FAILED, "failed"),
+        ("unreachable", Reason.HOSTS_UNREACHABLE, "could not be reached"),
     ):
         if hosts := [entry["host"] for entry in recap if entry[count]]:
             why = noted[count].get(hosts[0], "")
             if any(sign in why for sign in _UNKNOWN_KEY_SIGNS):
-                reason, why = "HostsUnreachable", _UNKNOWN_KEY
+                reason, why = Reason.HOSTS_UNREACHABLE, _UNKNOWN_KEY
             message = f"{len(hosts)} of {len(recap)} hosts {verb}. {hosts[0]}: {why}"
             return Report(reason=reason, message=message, recap=recap)
-    return Report(reason="PlaybookFailed", message=f"ansible-playbook ended with status {status}.", recap=recap)
+    return Report(reason=Reason.PLAYBOOK_FAILED, message=f"ansible-playbook ended with status {status}.", recap=recap)
 
 
 def _without_failure(recap: list[dict[str, Any]], unmatched: list[str], own_hosts: list[str]) -> Report:
@@ -137,8 +140,8 @@ def _without_failure(recap: list[dict[str, Any]], unmatched: list[str], own_host
             f"No task ran on the run's hosts, since none of them matches `hosts: {unmatched[0]}`. Put them in that "
             "group, by the run's groups or in the project's inventory, or correct the play."
         )
-        return Report(reason="NoHostsMatched", message=message, recap=recap)
+        return Report(reason=Reason.NO_HOSTS_MATCHED, message=message, recap=recap)
     message = "The playbook succeeded." if recap else "The playbook ran no task on any host."
     if recap and idle:
         message += f" It ran no task on {len(idle)} of the run's {len(own_hosts)} hosts: {', '.join(idle)}."
-    return Report(reason="Succeeded", message=message, recap=recap)
+    return Report(reason=Reason.SUCCEEDED, message=message, recap=recap)

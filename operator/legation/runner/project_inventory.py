@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from legation.reasons import Reason
 from legation.runner.plan import RunError
 
 COLLECTIONS = Path(__file__).with_name("collections")
@@ -34,7 +35,7 @@ class ProjectInventory:
             sources, origin = config.get_config_value_and_origin("DEFAULT_HOST_LIST")
             plugins = [config.get_config_value(name) for name in ("INVENTORY_ENABLED", "VARIABLE_PLUGINS_ENABLED")]
         except AnsibleError as error:
-            raise RunError(f"Ansible cannot read ansible.cfg: {error}", "PlaybookFailed") from None
+            raise RunError(f"Ansible cannot read ansible.cfg: {error}", Reason.PLAYBOOK_FAILED) from None
         # An empty value comes back as the folder of ansible.cfg.
         sources = [str(source) for source in sources or () if Path(source).resolve() != file.parent.resolve()]
         if origin == "default" or not sources:
@@ -43,7 +44,7 @@ class ProjectInventory:
             if not (source.exists() and source.resolve().is_relative_to(project.resolve())):
                 shown = source.relative_to(project) if source.is_relative_to(project) else source
                 message = f"ansible.cfg names the inventory {shown}, which is not among the run's files. {_REMEDY}"
-                raise RunError(message, "InventoryInvalid")
+                raise RunError(message, Reason.INVENTORY_INVALID)
         return cls(folder, sources, *plugins)
 
     @property
@@ -74,8 +75,8 @@ class ProjectInventory:
     def hosts(self) -> list[str]:
         """Once Ansible has ended: the run's hosts, as the inventory names them."""
         if (problem := self.folder / "problem").exists():
-            raise RunError(problem.read_text("utf-8"), "InventoryInvalid")
+            raise RunError(problem.read_text("utf-8"), Reason.INVENTORY_INVALID)
         if not self.limit.exists():
             message = "Ansible could not read the inventory that ansible.cfg names; the run's output says why."
-            raise RunError(f"{message} {_REMEDY}", "InventoryInvalid")
+            raise RunError(f"{message} {_REMEDY}", Reason.INVENTORY_INVALID)
         return self.limit.read_text("utf-8").splitlines()[:-1]  # the last is the runner itself

@@ -9,13 +9,13 @@ from time import monotonic
 
 from legation.api import keys
 from legation.api.run import AgentRun, Git, PlaybookRef
-from legation.errors import Blocked, NotAssignedError
-from legation.hub.secret_store import Stored
+from legation.errors import Blocked, NotAssignedError, Stalled, Waiting
 from legation.hub.context import Hub
-from legation.kube import resources, secrets
-from legation.runs import git
 from legation.hub.run_records import RunRecord, Tree, object_name
-from legation.runs.placement import Missing, missing
+from legation.hub.secret_store import Stored
+from legation.kube import resources, secrets
+from legation.reasons import Reason
+from legation.runs import git
 
 INLINE = Tree(playbook="playbook.yml")
 _PART = 768 * 1024
@@ -25,8 +25,8 @@ class PlaybookContent:
     def __init__(self, hub: Hub) -> None:
         self._client = hub.client
         self._namespace = hub.namespace
-        self._in_line: set[str] = set()
-        self._resting: dict[tuple[str, str], tuple[float, str]] = {}
+        self._queued: set[str] = set()
+        self._cooling_down: dict[tuple[str, str], tuple[float, str]] = {}
         self._fetching = asyncio.Lock()  # each may take half of the pod's /tmp
 
     async def pin(self, run: AgentRun, stored: Stored[RunRecord]) -> Tree:
@@ -38,7 +38,7 @@ class PlaybookContent:
             login: Mapping[str, bytes] = {}
             if source.secret_ref:
                 if (secret := await self._client.get(resources.SECRETS, (run.key[0], source.secret_ref.name))) is None:
-                    raise missing("Secret", source.secret_ref.name)
+                    raise Waiting(Reason.SECRET_NOT_FOUND, f"Secret {source.secret_ref.name} does not exist yet")
                 login = secrets.decode(secret)
             fetched = await self._fetch(run.key[0], source, login)
             playbook, content, commit = source.path.removeprefix("./"), fetched.content, fetched.commit
@@ -55,23 +55,23 @@ class PlaybookContent:
         return Tree(playbook=playbook, parts=len(starts), commit=commit)
 
     async def _fetch(self, namespace: str, source: Git, login: Mapping[str, bytes]) -> git.Tree:
-        """Namespaces take turns, and one whose repository does not answer rests for four times as long as it took."""
-        if namespace in self._in_line:
-            raise Missing("Queued", "It waits for its turn to be fetched")
-        if (resting := self._resting.get((namespace, source.url))) and monotonic() < resting[0]:
-            raise Blocked("GitUnreachable", resting[1])
-        self._resting.pop((namespace, source.url), None)
-        self._in_line.add(namespace)
+        """Namespaces take turns. A repository that does not answer is left alone for four times as long as it took."""
+        if namespace in self._queued:
+            raise Waiting(Reason.QUEUED, "It waits for its turn to be fetched")
+        if (cooling := self._cooling_down.get((namespace, source.url))) and monotonic() < cooling[0]:
+            raise Waiting(Reason.GIT_UNREACHABLE, cooling[1])
+        self._cooling_down.pop((namespace, source.url), None)
+        self._queued.add(namespace)
         try:
             async with self._fetching:
                 began = monotonic()
                 return await git.fetch(source, login)
         except Blocked as error:
-            if error.reason == "GitUnreachable":
-                self._resting[namespace, source.url] = monotonic() + 4 * (monotonic() - began), str(error)
+            if error.reason == Reason.GIT_UNREACHABLE:
+                self._cooling_down[namespace, source.url] = monotonic() + 4 * (monotonic() - began), str(error)
             raise
         finally:
-            self._in_line.remove(namespace)
+            self._queued.remove(namespace)
 
     async def part(self, run: AgentRun, number: int) -> bytes:
         if (inline := run.spec.plays.playbook) is not None:
@@ -89,11 +89,11 @@ class PlaybookContent:
 
     async def _from_config_map(self, namespace: str, ref: PlaybookRef) -> tuple[str, bytes]:
         if (body := await self._client.get(resources.CONFIG_MAPS, (namespace, ref.name))) is None:
-            raise missing("ConfigMap", ref.name)
+            raise Waiting(Reason.CONFIG_MAP_NOT_FOUND, f"ConfigMap {ref.name} does not exist yet")
         files = {name: text.encode() for name, text in body.get("data", {}).items()}
         files |= {name: base64.b64decode(text) for name, text in body.get("binaryData", {}).items()}
         if (key := ref.key or (next(iter(files)) if len(files) == 1 else INLINE.playbook)) not in files:
-            raise Blocked("PlaybookNotFound", f"ConfigMap {ref.name} has no key {key}; set configMapRef.key")
+            raise Stalled(Reason.PLAYBOOK_NOT_FOUND, f"ConfigMap {ref.name} has no key {key}; set configMapRef.key")
         return key, _archive(files)
 
 

@@ -5,14 +5,16 @@ import logging
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from legation.api import keys, names, times
+from legation.api import names, times
 from legation.api.base import Json
 from legation.api.run import AgentRun
-from legation.errors import Blocked, Failure, NotAssignedError
+from legation.errors import Blocked, Failure, NotAssignedError, Stalled, Waiting
+from legation.hub import at_most_once
 from legation.hub.attestation import Attestation
+from legation.hub.context import Hub
 from legation.hub.dispatch import Executor
 from legation.hub.host_records import HostRecord
-from legation.hub.context import Hub
+from legation.hub.run_records import Lease, RunRecord
 from legation.protocol import sealing, work
 from legation.protocol.messages import PublicKeys, Report
 from legation.protocol.work import (
@@ -20,73 +22,58 @@ from legation.protocol.work import (
     ClaimRequest,
     Credentials,
     Finish,
-    Inventory,
     Job,
     Part,
     Play,
     Progress,
     RunAction,
 )
+from legation.reasons import Reason
 from legation.runs import output
-from legation.hub.run_records import RunRecord, RunRecords, Lease
-from legation.runs.logins import Logins
-from legation.runs.placement import Missing, Placement
 from legation.runs.content import PlaybookContent
+from legation.runs.placement import Placement
+from legation.runs.types import RunTypes
 
 log = logging.getLogger(__name__)
 
 _HEARD_SPACING = timedelta(seconds=10)
 _REPEATABLE = timedelta(minutes=2)
-_PORTS = {"ssh": 22, "winrm": 5986}
 _MAX_REFUSAL = 400
 _ENDED = "the run has ended"
 
 
 class RunDispatcher:
-    """The `Dispatch` that the gateway uses."""
+    """The `Dispatcher` of runs."""
 
     def __init__(
-        self,
-        hub: Hub,
-        records: RunRecords,
-        placement: Placement,
-        content: PlaybookContent,
-        attestation: Attestation,
-        *,
-        hold: bool,
+        self, hub: Hub, types: RunTypes, placement: Placement, content: PlaybookContent, attestation: Attestation
     ) -> None:
         self._hub = hub
-        self._records = records
+        self._records = hub.run_records
+        self._types = types
         self._placement = placement
-        self._logins = Logins(hub, placement)
         self._content = content
         self._attestation = attestation
-        self._hold = hold
-
-    def check(self, run: AgentRun, now: datetime) -> str | None:
-        return self._placement.check(run, now)
 
     def listen(self, changed: Callable[[str], None]) -> None:
-        def tell(*records: RunRecord | None) -> None:
+        def notify(*records: RunRecord | None) -> None:
             for agent_id in {record.agent_id for record in records if record and record.agent_id}:
                 changed(agent_id)
 
-        self._records.informer.listen(lambda _, *forms: tell(*(stored and stored.value for stored in forms)))
+        self._records.informer.listen(lambda _, *forms: notify(*(stored and stored.value for stored in forms)))
         # A run's time coming is a change of its status.
-        self._hub.cache.runs.listen(lambda _, old, new: tell(self._records.get(new.id)) if new else None)
-
-    def held_by(self, agent_id: str) -> int:
-        return sum(record.lease is not None for record in self._records.open_for(agent_id))
+        self._hub.cache.runs.listen(lambda _, old, new: notify(self._records.get(new.id)) if new else None)
 
     def offers(self, host: HostRecord, report: Report) -> tuple[str, ...]:
         if not report.job_types or not (waiting := self._records.open_for(host.agent_id)):
             return ()
-        now, busy = times.now(), {*report.runs, *(record.id for record in waiting if record.lease)}
+        now, busy = self._hub.now(), {*report.runs, *(record.id for record in waiting if record.lease)}
         due = [record for record in waiting if record.id not in busy and self._is_due(record, host, now)]
         due.sort(key=lambda record: (record.slot.opens if record.slot else now, record.run))
         return tuple(record.id for record in due[: max(self._capacity(host) - len(busy), 0)])
 
     def executor_of(self, run_id: str) -> str | PublicKeys:
+        """The agent's ID, or the keys of the worker's Job. Raises NotAssignedError."""
         record = self._records.get(run_id)
         if record is None or (executor := record.worker.keys.public if record.worker else record.agent_id) is None:
             raise NotAssignedError("there is no such run")
@@ -95,12 +82,12 @@ class RunDispatcher:
         return executor
 
     async def answer(self, run_id: str, action: RunAction, executor: Executor, body: bytes) -> Json:
-        record, now = self._records.get(run_id), times.now()
+        record, now = self._records.get(run_id), self._hub.now()
         if record is None or record.ending:
             raise NotAssignedError(_ENDED)
         if (run := self._run_of(record)) is None:
             # It was cancelled. The executor stops on this answer, so the run may now end.
-            await self._held(record, Claim.model_validate_json(body))
+            await self._check_claim(record, Claim.model_validate_json(body))
             await self._records.update(run_id, _told_to_stop)
             raise NotAssignedError(_ENDED)
         match action:
@@ -108,14 +95,14 @@ class RunDispatcher:
                 return (await self._claim(run, record, executor, ClaimRequest.model_validate_json(body))).wire()
             case "content":
                 part = Part.model_validate_json(body)
-                await self._held(record, part)
+                await self._check_claim(record, part)
                 return {"data": base64.b64encode(await self._content.part(run, part.number)).decode()}
             case "progress":
                 progress = Progress.model_validate_json(body)
-                return await self._progress(run, await self._held(record, progress), progress, now)
+                return await self._progress(run, await self._check_claim(record, progress), progress, now)
             case "finish":
                 finish = Finish.model_validate_json(body)
-                await self._held(record, finish)
+                await self._check_claim(record, finish)
                 await self._records.update(run_id, lambda found: _finished(found, finish, now))
                 return {}
 
@@ -125,10 +112,13 @@ class RunDispatcher:
 
         def take(found: RunRecord) -> RunRecord:
             if found.lease is not None and found.lease.claim == mark and found.ending is None:
-                if self._hold or times.now() > found.lease.started_at + _REPEATABLE:
+                if self._hub.hold or self._hub.now() > found.lease.started_at + _REPEATABLE:
                     raise NotAssignedError("the run has been claimed")  # or its holder could mint tokens without end
                 return found
-            now, full = times.now(), host is not None and self.held_by(host.agent_id) >= self._capacity(host)
+            now, full = (
+                self._hub.now(),
+                host is not None and self._records.held_by(host.agent_id) >= self._capacity(host),
+            )
             if full or found.agent_id != (host and host.agent_id) or not self._is_due(found, host, now):
                 raise NotAssignedError("the run is not to be had now")
             enrolment = host.agent.enrolment if host and host.agent else None
@@ -140,45 +130,36 @@ class RunDispatcher:
         try:
             remedy = "give the agent a newer AgentRelease" if host else "give the hub's worker this version's image"
             if run.spec.plays.extra_vars_yaml and work.YAML_VARS not in claim.abilities:
-                raise Blocked("Unsupported", f"Its executor would drop extraVarsYAML; {remedy}")
+                raise Stalled(Reason.UNSUPPORTED, f"Its executor would drop extraVarsYAML; {remedy}")
             if managed and work.RUN_ACCOUNTS not in claim.abilities:
-                raise Blocked("Unsupported", f"Its executor would hand the cloud's token to the run; {remedy}")
+                raise Stalled(Reason.UNSUPPORTED, f"Its executor would hand the cloud's token to the run; {remedy}")
             job = await self._job(run, record, executor)
-        except Missing:
+        except Waiting:
             raise  # it may be in the midst of being replaced, so the executor asks again
         except Blocked as error:
             reason, message = error.reason, str(error)
-            await self._records.update(run.id, lambda found: found.never_started(reason, message, times.now()))
+            await self._records.update(run.id, lambda found: found.never_started(reason, message, self._hub.now()))
             raise NotAssignedError(_ENDED) from None
         await self._records.update(run.id, take)
         return job
 
     async def _job(self, run: AgentRun, record: RunRecord, executor: Executor) -> Job:
-        spec, plays, inventory, endpoint = run.spec, run.spec.plays, None, ""
-        if record.cluster is not None:
-            login = await self._logins.for_cluster(run, record.cluster)
-            token = {"cloud_token" if record.cluster.managed else "token": login.token}
-            endpoint, credentials = login.server, Credentials(ca=login.ca, **token)
-        else:
-            credentials = await self._logins.for_hosts(run)
+        spec, plays = run.spec, run.spec.plays
+        fields, credentials = await self._types.of(run).job(run, record)
         agent = executor.host.agent if executor.host else None
         if self._attestation.required and agent and not agent.attested and credentials != Credentials():
-            raise Blocked("NotAttested", "Credentials go only to agents that attest through SPIRE; migrate this one")
-        if (hosts := spec.ansible) is not None:
-            shared = hosts.model_dump(include={"hosts", "groups", "connection", "host_key_checking"})
-            inventory = Inventory(**shared, port=hosts.port or _PORTS[hosts.connection])
+            raise Stalled(
+                Reason.NOT_ATTESTED, "Credentials go only to agents that attest through SPIRE; migrate this one"
+            )
         tree = record.tree if run.spec.has_playbook else None
         given = plays.model_dump(include={"extra_vars", "extra_vars_yaml", "check"}, exclude_defaults=True)
         job = Job(
             id=run.id,
-            type=work.ANSIBLE if inventory else work.KUBERNETES,
             timeout=int(times.parse_duration(spec.timeout).total_seconds()),
-            inventory=inventory,
             play=Play(path=tree.playbook, **given) if tree else None,
-            steps=(spec.kubernetes.steps or ()) if spec.kubernetes else (),
-            endpoint=endpoint,
             parts=max(tree.parts, 1) if tree else 0,
             notice=record.worker.notice if record.worker else "",
+            **fields,
         )
         sealed = sealing.seal(credentials.model_dump_json().encode(), executor.keys.sealing, job.purpose(executor.id))
         return job.model_copy(update={"sealed": sealed})
@@ -207,7 +188,7 @@ class RunDispatcher:
         kept = (await self._records.update(run.id, heard)).output
         return work.Taken(chunks=kept.chunks, cut=kept.cut).wire()
 
-    async def _held(self, record: RunRecord, claim: Claim) -> RunRecord:
+    async def _check_claim(self, record: RunRecord, claim: Claim) -> RunRecord:
         if record.lease is None:  # it was claimed through another replica a moment ago
             record = await self._records.refresh(record.id)
         if record.lease is None or record.lease.claim != names.digest(claim.claim, length=32):
@@ -220,10 +201,9 @@ class RunDispatcher:
 
     def _is_due(self, record: RunRecord, host: HostRecord | None, now: datetime) -> bool:
         run = self._run_of(record)
-        if self._hold or run is None or record.lease or record.ending or not record.tree or not record.slot:
+        if self._hub.hold or run is None or record.lease or record.ending or not record.tree or not record.slot:
             return False
-        # Until the run carries its ID, a backup of it could be restored and run again.
-        if run.metadata.annotations.get(keys.BOOKED) != run.id or not self._placement.is_open(run, record.slot, now):
+        if not at_most_once.is_booked(run) or not self._placement.is_open(run, record.slot, now):
             return False
         if host is None:
             return record.worker is not None
@@ -231,7 +211,7 @@ class RunDispatcher:
         if subject is None or subject.status.phase == "Draining" or (host.machine and host.machine.ends_by):
             return False
         try:
-            return record.cluster is None or self._placement.obstacle(run, record, now) is None
+            return self._types.of(run).obstacle(run, record, now) is None
         except Blocked:
             return False
 

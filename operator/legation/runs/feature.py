@@ -1,64 +1,74 @@
-"""The parts of the runs feature, and which passes a changed object calls for."""
+"""Runs: routing, booking, leases, output and the hub's worker."""
 
-from legation.api import names
-from legation.api.base import Key, Object
+from legation.api.base import Key
 from legation.api.run import AgentRun
+from legation.api.target import Target
+from legation.gateway.callers import Callers
 from legation.hub.attestation import Attestation
-from legation.hub.heartbeats import Heartbeats
-from legation.hub.installation import Installation
-from legation.hub.host_records import HostRecords
-from legation.hub.secret_store import Stored
 from legation.hub.context import Hub
-from legation.hub.watches import edited
-from legation.hub.run_records import RunRecord, RunRecords
-from legation.runs.dispatcher import RunDispatcher
-from legation.runs.placement import Placement, RunSettings
-from legation.runs.reconciler import RunReconciler
+from legation.hub.dispatch import Dispatcher, HostAvailability
+from legation.hub.feature import Feature, Rule
+from legation.hub.installation import Installation
+from legation.hub.run_records import RunRecord
+from legation.hub.secret_store import Stored
+from legation.hub.watches import on_change, on_edit, on_missing_phase
+from legation.kube.controller import Controller, Hooks, Watch
+from legation.runs.admission import RunRules
 from legation.runs.content import PlaybookContent
+from legation.runs.dispatcher import RunDispatcher
+from legation.runs.gateway import RunRoutes
+from legation.runs.placement import Placement
+from legation.runs.reconciler import RunReconciler
+from legation.runs.settings import RunSettings
+from legation.runs.types import RunTypes
 from legation.runs.worker import Jobs
 
 
-class Runs:
-    def __init__(
-        self,
-        hub: Hub,
-        records: HostRecords,
-        heartbeats: Heartbeats,
-        installation: Installation,
-        attestation: Attestation,
-        settings: RunSettings,
-        *,
-        release: str,
-        hold: bool,
-    ) -> None:
-        self.records = records = RunRecords(hub)
-        self.placement = Placement(hub, records, heartbeats, settings)
-        content, jobs = PlaybookContent(hub), Jobs(hub, installation, release, settings.worker_namespace)
-        self.dispatch = RunDispatcher(hub, records, self.placement, content, attestation, hold=hold)
-        self.reconciler = RunReconciler(hub, records, heartbeats, records, self.placement, content, jobs, settings)
-        self.queue = self.reconciler.queue
-        self._by_window = hub.cache.runs.index(lambda run: run.window_key)
-        hub.cache.runs.listen(self._run_changed)
-        hub.cache.windows.listen(self._window_changed)
-        hub.cache.hosts.listen(lambda key, old, new: self._wake_for(names.agent_id(*key)))
-        records.informer.listen(lambda _, old, new: self._wake_for(new.value.agent_id) if new else None)
-        records.informer.listen(self._booking_changed)
+def setup(
+    hub: Hub,
+    settings: RunSettings,
+    installation: Installation,
+    attestation: Attestation,
+    hosts: HostAvailability,
+    callers: Callers,
+) -> Feature[Dispatcher]:
+    cache, records, types = hub.cache, hub.run_records, RunTypes(hub, settings, hosts)
+    placement, content = Placement(hub, settings, types, hosts), PlaybookContent(hub)
+    dispatcher, rules = RunDispatcher(hub, types, placement, content, attestation), RunRules(hub, types, placement)
+    jobs = Jobs(hub, installation, settings.worker_namespace)
+    reconciler = RunReconciler(hub, settings, types, placement, content, jobs)
+    by_window = cache.runs.index(lambda run: run.window_key)
 
-    def _run_changed(self, key: Key, old: AgentRun | None, new: AgentRun | None) -> None:
-        if edited(old, new) or (new is not None and new.status.phase is None):
-            self.queue.add(key)
+    def booked_on(agent_id: str | None) -> list[Key]:
+        return [record.run for record in records.open_for(agent_id)]
 
-    def _window_changed(self, key: Key, old: Object | None, new: Object | None) -> None:
-        if edited(old, new):
-            for run in self._by_window[key]:
-                self.queue.add(run.key)
+    def waiting_for_worker(_: Key, old: Stored[RunRecord] | None, new: Stored[RunRecord] | None) -> list[Key]:
+        has_made_room = (stored := new or old) and stored.value.worker and (new is None or new.value.ending)
+        return booked_on(None) if has_made_room else []
 
-    def _booking_changed(self, _: Key, old: Stored[RunRecord] | None, new: Stored[RunRecord] | None) -> None:
-        if (stored := new or old) is not None:
-            self.queue.add(stored.value.run)
-            if stored.value.worker and (new is None or new.value.ending):  # it has made room
-                self._wake_for(None)
-
-    def _wake_for(self, agent_id: str | None) -> None:
-        for record in self.records.open_for(agent_id):
-            self.queue.add(record.run)
+    controller = Controller(
+        name="runs",
+        watches=[
+            on_edit(cache.runs),
+            on_missing_phase(cache.runs),
+            on_change(records.informer, lambda stored: [stored.value.run]),
+            Watch(records.informer, waiting_for_worker),
+            on_edit(cache.windows, lambda window: by_window.keys(window.key)),
+            on_change(cache.hosts, lambda host: booked_on(host.agent_id)),
+            on_change(hub.host_records.informer, lambda stored: booked_on(stored.value.agent_id)),
+        ],
+        all_keys=lambda: {*cache.runs.keys(), *(stored.value.run for stored in records.informer)},
+        reconcile=reconciler.reconcile,
+        on_failure=hub.status.show_refusals(cache.runs),
+        workers=64,
+        group_of=reconciler.group_of,
+        group_workers=4,
+        max_backoff=10,
+    )
+    return Feature(
+        provides=dispatcher,
+        controllers=[controller],
+        rules=[Rule(AgentRun, rules.run), Rule(Target, rules.target)],
+        routes=RunRoutes(callers, dispatcher).routes(),
+        hooks=Hooks(on_elected=reconciler.on_elected),
+    )

@@ -8,8 +8,9 @@ from legation.api.host import AgentHost
 from legation.api.run import AgentRun, Phase
 from legation.hub.heartbeats import STALE_AFTER, Heartbeat
 from legation.hub.host_records import HostRecord
+from legation.hub.run_records import Lease, RunRecord
 from legation.protocol.work import MAX_SILENCE
-from legation.hub.run_records import RunRecord, Lease
+from legation.reasons import Reason
 
 # An executor's last answer may be 50 s newer than `heard_at`, it looks at the time only after a request that may hang
 # for 40 s, and stopping the runner takes a moment too.
@@ -59,9 +60,9 @@ def decide(
     cause = _cause(run, record, lease, agent)
     if cause is None and now >= stale and has_stopped:
         message = f"Its executor was last heard at {times.stamp(lease.heard_at)}, and has stopped. It is not run again"
-        return End("Failed", reason="HeartbeatLost", message=message)
+        return End("Failed", reason=Reason.HEARTBEAT_LOST, message=message)
     if cause is None and now >= overdue:
-        cause = End("Failed", reason="TimedOut", message=f"It ran for longer than {run.spec.timeout}")
+        cause = End("Failed", reason=Reason.TIMED_OUT, message=f"It ran for longer than {run.spec.timeout}")
     if cause is not None and has_stopped:
         return cause
     if cause is not None and now < (in_touch := lease.heard_at + _IN_TOUCH):
@@ -78,13 +79,17 @@ def decide(
 
 def _cause(run: AgentRun, record: RunRecord, lease: Lease, agent: Agent | None) -> End | None:
     if run.is_cancelled:
-        return End("Cancelled", reason="Cancelled", message="It was cancelled")
+        return End("Cancelled", reason=Reason.CANCELLED, message="It was cancelled")
     if agent is None:
         return None
-    if agent.host_record is None or agent.host_record.agent is None or agent.host_record.agent.enrolment != lease.enrolment:
-        return End("Failed", reason="AgentLost", message="Its agent was stopped, revoked or replaced")
+    if (
+        agent.host_record is None
+        or agent.host_record.agent is None
+        or agent.host_record.agent.enrolment != lease.enrolment
+    ):
+        return End("Failed", reason=Reason.AGENT_LOST, message="Its agent was stopped, revoked or replaced")
     if record.cluster is not None and agent.host is not None and not agent.host.spec.allow_kubernetes_work:
-        return End("Failed", reason="NotAllowed", message="allowKubernetesWork was switched off")
+        return End("Failed", reason=Reason.NOT_ALLOWED, message="allowKubernetesWork was switched off")
     return None
 
 
@@ -95,7 +100,16 @@ def _has_let_go(run: AgentRun, lease: Lease, agent: Agent) -> bool:
     machine, heartbeat = host_record.machine, agent.heartbeat
     if agent.host and agent.host.class_key and (not machine or machine.gone or machine.created_at > lease.started_at):
         return True
-    if heartbeat is None or heartbeat.at is None or host_record.agent is None or host_record.agent.enrolment != lease.enrolment:
+    if (
+        heartbeat is None
+        or heartbeat.at is None
+        or host_record.agent is None
+        or host_record.agent.enrolment != lease.enrolment
+    ):
         return False
     # A report from about the time of the claim may have been written before the agent took the run.
-    return bool(heartbeat.report.boot) and heartbeat.at > lease.heard_at + _IN_TOUCH and run.id not in heartbeat.report.runs
+    return (
+        bool(heartbeat.report.boot)
+        and heartbeat.at > lease.heard_at + _IN_TOUCH
+        and run.id not in heartbeat.report.runs
+    )

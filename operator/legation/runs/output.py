@@ -3,11 +3,10 @@
 from legation.api import keys, names
 from legation.api.run import AgentRun
 from legation.errors import Failure
-from legation.client.run_output import LOSS_KEY, loss_note
+from legation.hub.run_records import Output
 from legation.kube import resources
 from legation.kube.client import ApiError, Client
-from legation.protocol.work import MAX_OUTPUT
-from legation.hub.run_records import Output
+from legation.protocol.work import LOSS_KEY, MAX_OUTPUT, loss_note
 
 CUT = f"\n[The output is cut here, at {MAX_OUTPUT >> 20} MiB. The run goes on.]\n"
 _PAGE = 64 * 1024

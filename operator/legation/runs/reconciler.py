@@ -1,4 +1,12 @@
-"""The AgentRun reconciler: books a run, watches over it, and clears it away."""
+"""The AgentRun reconciler.
+
+Watches: AgentRuns, their records and ChangeWindows, and the AgentHosts that they are booked on.
+
+Writes: the run's record, its pinned playbook, the worker's Job, the run's annotations and its status. It deletes the
+run once its retention has passed. `dispatcher.py` writes the claim, the output and the result.
+
+Always holds: a run is carried out at most once, and ends only once its executor has stopped or must have.
+"""
 
 import contextlib
 from datetime import datetime, timedelta
@@ -8,23 +16,23 @@ from prometheus_client import Counter
 from legation.api import gitops, keys, times
 from legation.api.base import Key
 from legation.api.run import ENDINGS, AgentRun, Phase
-from legation.errors import Blocked, Failure
-from legation.hub.heartbeats import Heartbeats
-from legation.hub.host_records import HostRecords
-from legation.hub.secret_store import Stored
+from legation.errors import Blocked, Failure, Stalled, Waiting
+from legation.hub import at_most_once
 from legation.hub.context import Hub
-from legation.kube.queue import WorkQueue
+from legation.hub.run_records import Lease, RunRecord, Slot, object_name
+from legation.kube.lease import Handover
+from legation.reasons import Reason
 from legation.runs import liveness, output, status
-from legation.hub.run_records import RunRecord, RunRecords, Lease, Slot, object_name
-from legation.runs.logins import Logins
-from legation.runs.placement import Missing, Placement, RunSettings
 from legation.runs.content import INLINE, PlaybookContent
+from legation.runs.placement import Placement
+from legation.runs.settings import RunSettings
+from legation.runs.types import RunTypes
 from legation.runs.worker import Jobs
 
 _ENDED = Counter("legation_runs_total", "Runs that have ended.", ["phase"])
 # After a change of leader, for executors that could reach no replica to be heard again.
 _RECONNECT = timedelta(seconds=30)
-_LOOK_AGAIN = timedelta(seconds=10)
+_RECHECK = timedelta(seconds=10)
 _RESTORED = f"It has another run's annotation {keys.BOOKED}, so it is restored or a copy, and is not carried out"
 
 
@@ -32,43 +40,30 @@ class RunReconciler:
     def __init__(
         self,
         hub: Hub,
-        host_records: HostRecords,
-        heartbeats: Heartbeats,
-        records: RunRecords,
+        settings: RunSettings,
+        types: RunTypes,
         placement: Placement,
         content: PlaybookContent,
         jobs: Jobs,
-        settings: RunSettings,
     ) -> None:
         self._hub = hub
-        self._host_records = host_records
-        self._heartbeats = heartbeats
-        self._records = records
+        self._records = hub.run_records
+        self._settings = settings
+        self._types = types
         self._placement = placement
-        self._logins = Logins(hub, placement)
         self._content = content
         self._jobs = jobs
-        self._settings = settings
-        self._began = times.now()
-        self.queue = WorkQueue(
-            "runs",
-            self._reconcile,
-            lambda: list({*hub.cache.runs.keys(), *(stored.value.run for stored in records.informer)}),
-            workers=64,
-            group_workers=4,
-            group_of=self._group_of,
-            max_backoff=10,
-        )
+        self._elected_at = hub.now()
 
-    async def run(self) -> None:
-        self._began = times.now()
-        await self.queue.run()
+    def on_elected(self, _: Handover) -> None:
+        self._elected_at = self._hub.now()
 
-    async def _reconcile(self, key: Key) -> datetime | None:
-        run, now = self._hub.cache.runs.get(key), times.now()
+    async def reconcile(self, key: Key) -> datetime | None:
+        run, now = self._hub.cache.runs.get(key), self._hub.now()
         for stored in self._records.by_run[key]:
-            if run is None or stored.value.id != run.id:
-                await self._discard(stored)
+            if await at_most_once.is_orphan(self._hub.cache.runs, key, stored.value.id):
+                await self._remove_parts(stored.value)
+                await self._records.delete(stored.value.id)
         if run is None or (run.metadata.deletion_timestamp and self._records.get(run.id) is None):
             return None
         due, waiting = None, None
@@ -76,7 +71,7 @@ class RunReconciler:
             due = await self._advance(run, now)
         except Blocked as error:
             waiting = error
-            await self._give_up_if_final(run, error, now)
+            await self._fail_unless_waiting(run, error, now)
         record = self._records.get(run.id)
         if (latest := self._hub.cache.runs.get(key)) is not None and latest.id == run.id:
             found, fields = status.describe(record, waiting, now)
@@ -85,51 +80,45 @@ class RunReconciler:
                 self._hub.status.event(run, str(fields["phase"]), f"On {fields['executor']}.")
         if waiting is not None:
             age = now - (run.metadata.creation_timestamp or now)
-            again = times.now() + min(max(age / 2, timedelta(seconds=1)), _LOOK_AGAIN)
+            again = self._hub.now() + min(max(age / 2, timedelta(seconds=1)), _RECHECK)
             return again if record and record.lease else min(again, self._deadline(run))
         return due
 
     async def _advance(self, run: AgentRun, now: datetime) -> datetime | None:
-        """Takes one step. A change to the record calls for another pass by itself."""
+        """Takes one step. A change to the record queues the run again."""
         record = self._records.get(run.id) or await self._records.create(run.id, await self._book(run, now))
-        await self._mark(run, record)
+        outcome = record.ending.phase if record.ending else None
+        await at_most_once.mark(self._hub.cache.runs, run, keep_id=record.slot is None, outcome=outcome)
         if record.ending is not None:
-            return await self._clear_up(run, record, record.ending.at, now)
+            return await self._clean_up(run, record, record.ending.at, now)
         if record.lease is not None:
-            return await self._watch_over(run, record, record.lease, now)
+            return await self._check_executor(run, record, record.lease, now)
         if run.is_cancelled:
-            await self._records.update(run.id, lambda b: b.ended("Cancelled", "Cancelled", "It was cancelled", now))
+            await self._records.update(
+                run.id, lambda b: b.ended("Cancelled", Reason.CANCELLED, "It was cancelled", now)
+            )
             return None
         return await self._prepare(run, record, record.slot or self._placement.slot(run, now), now)
 
     async def _book(self, run: AgentRun, now: datetime) -> RunRecord:
         record = RunRecord(id=run.id, run=run.key)
-        if run.booked_as is not None or run.status.phase in ("Running", *ENDINGS):
-            outcome = run.metadata.annotations.get(keys.OUTCOME)
-            phase: Phase = next((ending for ending in ENDINGS if ending == outcome), "Failed")
-            return record.ended(phase, "Restored", _RESTORED, now)
+        if at_most_once.is_restored(run) or run.status.phase in ("Running", *ENDINGS):
+            phase: Phase = at_most_once.restored_phase(run, ENDINGS, "Failed")
+            return record.ended(phase, Reason.RESTORED, _RESTORED, now)
         if run.is_cancelled:
             return record
         gitops.check_time(run, now)
         slot, host = self._placement.slot(run, now), self._placement.agent_for(run)
-        await self._logins.for_hosts(run)  # a mistake in the Secret shows now, and not in the window
-        cluster = await self._logins.cluster(run) if run.spec.kubernetes else None
+        cluster = await self._types.of(run).book(run)
         tree = None if run.spec.plays.git or run.spec.plays.config_map_ref else INLINE
         return record.but(slot=slot, host=host, cluster=cluster, tree=tree)
-
-    async def _mark(self, run: AgentRun, record: RunRecord) -> None:
-        """Metadata outlasts a restore, which status and the record's tie to the run's UID do not."""
-        marks = {keys.BOOKED: run.booked_as if record.slot is None and run.booked_as else run.id}
-        marks |= {keys.OUTCOME: record.ending.phase} if record.ending else {}
-        if not marks.items() <= run.metadata.annotations.items():
-            await self._hub.cache.runs.patch(run.key, run.metadata.uid, {"metadata": {"annotations": marks}})
 
     async def _prepare(self, run: AgentRun, record: RunRecord, slot: Slot, now: datetime) -> datetime | None:
         if now >= slot.closes:
             waited = run.status.condition("Ready")
-            cause = f": {waited.message}" if waited and waited.reason != "Booked" else ""
+            cause = f": {waited.message}" if waited and waited.reason != Reason.BOOKED else ""
             message = f"It did not start by {times.stamp(slot.closes)}{cause}"
-            await self._records.update(run.id, lambda b: b.never_started("WindowPassed", message, now))
+            await self._records.update(run.id, lambda b: b.never_started(Reason.WINDOW_PASSED, message, now))
             return None
         if slot.window != self._placement.window_of(run):
             moved = self._placement.slot(run, now)
@@ -144,27 +133,28 @@ class RunReconciler:
         if now < slot.opens:
             return slot.opens
         if (notice := self._await_agent(run, record, now)) is not None:
-            await self._send_worker(run, record, slot, notice, now)
+            await self._start_worker(run, record, slot, notice, now)
         return slot.closes
 
     def _await_agent(self, run: AgentRun, record: RunRecord, now: datetime) -> str | None:
         """Returns what the worker's output should begin with, if the worker is to do it."""
         if record.host_key is None:
             return ""
-        if record.cluster is None:
+        run_type = self._types.of(run)
+        if not run_type.falls_back_to_worker:
             if (host := self._hub.cache.hosts.get(record.host_key)) is None or host.status.phase != "Online":
                 state = f"is {host.status.phase or 'new'}" if host else "does not exist"
-                raise Missing("AwaitingAgent", f"AgentHost {record.host} {state}")
+                raise Waiting(Reason.AWAITING_AGENT, f"AgentHost {record.host} {state}")
             return None
-        if (problem := self._placement.obstacle(run, record, now)) is None:
+        if (problem := run_type.obstacle(run, record, now)) is None:
             return None
-        if problem.reason == "Starting" or not self._placement.worker_serves(run):
-            raise Missing("AwaitingAgent", f"AgentHost {record.host} cannot take it yet. {problem}")
+        if problem.reason == Reason.STARTING or not self._settings.worker_serves(run):
+            raise Waiting(Reason.AWAITING_AGENT, f"AgentHost {record.host} cannot take it yet. {problem}")
         return f"The hub's worker runs this, in place of AgentHost {record.host}. {problem}"
 
-    async def _send_worker(self, run: AgentRun, record: RunRecord, slot: Slot, notice: str, now: datetime) -> None:
-        if not self._placement.worker_serves(run):
-            raise Blocked("NoExecutor", f"The hub's worker no longer serves namespace {run.key[0]}")
+    async def _start_worker(self, run: AgentRun, record: RunRecord, slot: Slot, notice: str, now: datetime) -> None:
+        if not self._settings.worker_serves(run):
+            raise Stalled(Reason.NO_EXECUTOR, f"The hub's worker no longer serves namespace {run.key[0]}")
         if record.worker is None:
             await self._jobs.remove(run.id)  # an earlier Job's key is of no use now
             async with self._jobs.new_worker(notice) as new:  # one at a time, so the count holds
@@ -172,7 +162,7 @@ class RunReconciler:
                     sum(other.worker is not None for other in self._records.open_for(None))
                     >= self._settings.worker_limit
                 ):
-                    raise Missing("Queued", f"The hub's worker has {self._settings.worker_limit} runs already")
+                    raise Waiting(Reason.QUEUED, f"The hub's worker has {self._settings.worker_limit} runs already")
                 record = await self._records.update(run.id, lambda b: b if b.lease or b.worker else b.but(worker=new))
         elif record.worker.started and await self._jobs.has_ended(run.id):
             await self._records.update(run.id, lambda b: b if b.lease else b.but(worker=None))
@@ -180,29 +170,30 @@ class RunReconciler:
             try:
                 await self._jobs.start(run, slot, record.worker, now)
             except Failure as error:
-                raise Missing("AwaitingWorker", f"Its Job cannot be made: {error}") from None
+                raise Waiting(Reason.AWAITING_WORKER, f"Its Job cannot be made: {error}") from None
             await self._records.update(run.id, lambda b: b.but(worker=b.worker and b.worker.but(started=True)))
-        raise Missing("AwaitingWorker", f"Job {self._jobs.namespace}/{object_name(run.id)} has not claimed it yet")
+        raise Waiting(
+            Reason.AWAITING_WORKER, f"Job {self._jobs.namespace}/{object_name(run.id)} has not claimed it yet"
+        )
 
-    async def _watch_over(self, run: AgentRun, record: RunRecord, lease: Lease, now: datetime) -> datetime | None:
+    async def _check_executor(self, run: AgentRun, record: RunRecord, lease: Lease, now: datetime) -> datetime | None:
         agent = None
         if record.agent_id is not None:
-            host_record = self._host_records.get(record.agent_id)
-            heartbeat = self._heartbeats.of(host_record) if host_record else None
+            host_record = self._hub.host_records.get(record.agent_id)
+            heartbeat = self._hub.heartbeats.of(host_record) if host_record else None
             agent = liveness.Agent(self._hub.cache.hosts.get(record.host_key), host_record, heartbeat)
-        verdict = liveness.decide(run, record, lease, agent, not_before=self._began + _RECONNECT, now=now)
+        verdict = liveness.decide(run, record, lease, agent, not_before=self._elected_at + _RECONNECT, now=now)
         if isinstance(verdict, liveness.End):
             end = verdict.phase, verdict.reason, verdict.message, now
             await self._records.update(run.id, lambda b: b.ended(*end) if b.lease == lease else b)
             return None
         if isinstance(verdict, liveness.Silent):
-            raise Missing("ExecutorSilent", verdict.message)
+            raise Waiting(Reason.EXECUTOR_SILENT, verdict.message)
         return verdict.until
 
-    async def _give_up_if_final(self, run: AgentRun, error: Blocked, now: datetime) -> None:
-        passing = isinstance(error, Missing) or error.reason == "GitUnreachable"
+    async def _fail_unless_waiting(self, run: AgentRun, error: Blocked, now: datetime) -> None:
         record = self._records.get(run.id)
-        if passing and (record is not None or now < self._deadline(run)):
+        if isinstance(error, Waiting) and (record is not None or now < self._deadline(run)):
             return
         if record is None:
             await self._records.create(
@@ -214,17 +205,15 @@ class RunReconciler:
     def _deadline(self, run: AgentRun) -> datetime:
         if (record := self._records.get(run.id)) is not None and record.slot is not None:
             return record.slot.closes
-        return (run.spec.run_at or run.metadata.creation_timestamp or self._began) + run.spec.patience
+        return (run.spec.run_at or run.metadata.creation_timestamp or self._elected_at) + run.spec.patience
 
-    async def _clear_up(self, run: AgentRun, record: RunRecord, ended_at: datetime, now: datetime) -> datetime | None:
-        if run.status.phase not in ENDINGS:  # the outcome is shown first, and that brings another pass
+    async def _clean_up(self, run: AgentRun, record: RunRecord, ended_at: datetime, now: datetime) -> datetime | None:
+        if run.status.phase not in ENDINGS:  # the outcome is shown first, and the rest is done in the next reconcile
             _ENDED.labels(record.ending.phase if record.ending else "").inc()
             with contextlib.suppress(Failure):  # the status says it too
                 await output.note_loss(self._hub.client, run, record.output)
             return now
-        if not record.tidied and (
-            record.worker or record.tree != INLINE or (record.lease and record.lease.account)
-        ):
+        if not record.tidied and (record.worker or record.tree != INLINE or (record.lease and record.lease.account)):
             await self._remove_parts(record)
             await self._records.update(run.id, lambda found: found.but(tidied=True))
         if gitops.is_managed(run.metadata):
@@ -234,21 +223,16 @@ class RunReconciler:
         await self._hub.client.delete(self._hub.cache.runs.resource, run.key, run.metadata.uid)
         return None
 
-    async def _discard(self, stored: Stored[RunRecord]) -> None:
-        live = await self._hub.cache.runs.refresh(stored.value.run)  # our watch may be behind
-        if live is None or live.id != stored.value.id:
-            await self._remove_parts(stored.value)
-            await self._records.delete(stored.value.id)
-
     async def _remove_parts(self, record: RunRecord) -> None:
         if record.worker is not None:
             await self._jobs.remove(record.id)
         if record.tree != INLINE:
             await self._content.remove(record.id)
         if not record.tidied:
-            await self._logins.remove_account(record)
+            for run_type in self._types.all:
+                await run_type.clean_up(record)
 
-    def _group_of(self, key: Key) -> tuple[str, bool]:
+    def group_of(self, key: Key) -> tuple[str, bool]:
         """A slow repository holds up only other fetches."""
         run = self._hub.cache.runs.get(key)
         record = self._records.get(run.id) if run else None

@@ -6,7 +6,8 @@ from ipaddress import ip_address, ip_network
 from itertools import takewhile
 
 from legation.api.route import AgentRoute, Location
-from legation.errors import Blocked
+from legation.errors import Stalled
+from legation.reasons import Reason
 
 _SHOWN = 5
 
@@ -26,7 +27,7 @@ def route(hosts: Sequence[str], location: Location | None, routes: Iterable[Agen
             )
     if len(split) > 1:
         parts = (f"{_some(some)} to {f'AgentHost {name}' if name else 'no agent'}" for name, some in split.items())
-        raise Blocked("RoutesSplit", f"the hosts are routed apart: {'; '.join(parts)}. Make a run for each")
+        raise Stalled(Reason.ROUTES_SPLIT, f"the hosts are routed apart: {'; '.join(parts)}. Make a run for each")
     return next(iter(split))
 
 
@@ -54,7 +55,9 @@ def _best(host: str, asked: Location | None, matches: list[tuple[int, AgentRoute
     winners = [found for own, found in ranked if not is_beaten(own, found)]
     if len({found.spec.agent_host_ref.name for found in winners}) > 1:
         rivals = _some(sorted(found.metadata.name for found in winners))
-        raise Blocked("RouteAmbiguous", f"{host} matches the AgentRoutes {rivals} alike; give location or agentHostRef")
+        raise Stalled(
+            Reason.ROUTE_AMBIGUOUS, f"{host} matches the AgentRoutes {rivals} alike; give location or agentHostRef"
+        )
     return winners[0].spec.agent_host_ref.name if winners else None
 
 

@@ -7,8 +7,9 @@ from legation.api.base import Condition
 from legation.api.conditions import READY, RECONCILING, STALLED, SUCCEEDED
 from legation.api.run import OUTPUT_STORED, Phase
 from legation.errors import Blocked
-from legation.runs import output
 from legation.hub.run_records import RunRecord
+from legation.reasons import Reason
+from legation.runs import output
 
 WORKER = "hub-worker"
 
@@ -31,12 +32,12 @@ def describe(
     if ending is not None:
         found.append((conditions.true if fine else conditions.false)(SUCCEEDED, reason, message))
     if lost:
-        found.append(conditions.false(OUTPUT_STORED, "OutputLost", lost))
+        found.append(conditions.false(OUTPUT_STORED, Reason.OUTPUT_LOST, lost))
     elif record.output.refusal:
         held = (
             f"Its executor keeps the output until the run ends, and offers it again: {output.explain(record.output)}."
         )
-        found.append(conditions.false(OUTPUT_STORED, "OutputRefused", held))
+        found.append(conditions.false(OUTPUT_STORED, Reason.OUTPUT_REFUSED, held))
     moments = {
         "not_before": slot and slot.opens,
         "not_after": slot and slot.closes,
@@ -58,10 +59,10 @@ def _state(record: RunRecord | None, waiting: Blocked | None, now: datetime) -> 
     if record is not None and record.lease is not None:
         if waiting is not None:
             return "Running", waiting.reason, str(waiting)
-        return "Running", "Running", "Follow it with `legation run logs -f`"
+        return "Running", Reason.RUNNING, "Follow it with `legation run logs -f`"
     opens = record.slot.opens if record and record.slot and now < record.slot.opens else None
     if waiting is not None:
         return "Booked" if opens else "Pending", waiting.reason, str(waiting)
     if opens is not None:
-        return "Booked", "Booked", f"It starts at {times.stamp(opens)}"
-    return "Pending", "Queued", "It waits for its executor to take it"
+        return "Booked", Reason.BOOKED, f"It starts at {times.stamp(opens)}"
+    return "Pending", Reason.QUEUED, "It waits for its executor to take it"

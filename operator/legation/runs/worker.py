@@ -7,34 +7,37 @@ from datetime import datetime
 
 from legation.api import keys, times
 from legation.api.run import AgentRun
-from legation.errors import Blocked
-from legation.hub.installation import Installation
+from legation.errors import Stalled
 from legation.hub.context import Hub
+from legation.hub.installation import Installation
+from legation.hub.run_records import Slot, Worker, object_name
 from legation.kube import resources, secrets
 from legation.kube.client import ApiError
 from legation.protocol.settings import SETTINGS_FILE, WORKER_KEYS_FILE, Settings, Trust
 from legation.protocol.signing import PrivateKeys
-from legation.hub.run_records import Slot, Worker, object_name
+from legation.reasons import Reason
 
 _SLACK = 120  # seconds
 
 
 class Jobs:
-    def __init__(self, hub: Hub, installation: Installation, release: str, namespace: str) -> None:
+    def __init__(self, hub: Hub, installation: Installation, namespace: str) -> None:
         self._client = hub.client
         self._installation = installation
-        self._template = hub.namespace, f"{release}-worker"
+        self._template = hub.namespace, f"{hub.release}-worker"
         self.namespace = namespace
 
     @contextlib.asynccontextmanager
     async def new_worker(self, notice: str) -> AsyncIterator[Worker]:
         """Record it within this, so that a rotation of the gateway's CA waits for it."""
-        async with self._installation.steady:
+        async with self._installation.rotation_lock:
             yield Worker(keys=PrivateKeys.generate(), ca_bundle=self._installation.ca_bundle, notice=notice)
 
     async def start(self, run: AgentRun, slot: Slot, worker: Worker, now: datetime) -> None:
         if (template := await self._client.get(resources.CONFIG_MAPS, self._template)) is None:
-            raise Blocked("NoExecutor", f"ConfigMap {'/'.join(self._template)} is missing; install the chart again")
+            raise Stalled(
+                Reason.NO_EXECUTOR, f"ConfigMap {'/'.join(self._template)} is missing; install the chart again"
+            )
         name, pod = object_name(run.id), json.loads(template["data"]["pod.json"])
         pod["spec"]["volumes"].append({"name": "config", "secret": {"secretName": name}})
         metadata = {

@@ -245,7 +245,7 @@ class Sandbox:
                 self.start_spire()
             self._install(RELEASE, "legation", [*self.values, *values])
             if with_spire:
-                self.processes.wait_until(f"{spire.PREFIX}keeper", self._has_admin_identity)
+                self.processes.wait_until(f"{spire.PREFIX}sidecar", self._has_admin_identity)
             self.start_operator()
             self.hub.start_controllers()
             self.hub.kubectl("create", "--validate=false", "--filename=-", stdin=json.dumps(_LOCAL_CLASS))

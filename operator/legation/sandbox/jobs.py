@@ -8,8 +8,8 @@ from pathlib import Path
 from legation.errors import Failure
 from legation.kube import resources
 from legation.kube.client import Client
-from legation.kube.resources import Json, Key
 from legation.kube.informer import Informer
+from legation.kube.resources import Json, Key
 from legation.sandbox.pod import Pod
 from legation.sandbox.processes import Processes
 

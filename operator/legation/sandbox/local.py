@@ -12,7 +12,7 @@ from legation.api.hostclass import ManagedCluster, Network
 from legation.api.login import Login
 from legation.errors import Failure
 from legation.hosts import nodes, userdata
-from legation.hosts.clouds.provider import Instance, Launch, Owned, CloudRefusedError
+from legation.hosts.clouds.provider import CloudRefusedError, Instance, Launch, Owned
 from legation.protocol.policy import Policy
 from legation.protocol.settings import HOME, POLICY_FILE, SPIRE_SOCKET
 from legation.sandbox import programs

@@ -30,7 +30,7 @@ PORTS = {"grpc": "spire", "health": "spire-health", "oidc": "spire-oidc", "scree
 SOCKET = "run/spire/sockets/api.sock"
 """The admin socket, from the pod's root."""
 
-_SCREEN_PORT = "8083"
+_PROXY_PORT = "8083"
 _KUBECONFIG = "in-cluster.kubeconfig"
 _LOOK_SECONDS = 5
 
@@ -55,7 +55,7 @@ class _Container(Pod):
     async def _files_of(self, volume: Json) -> dict[str, bytes] | None:
         files = await super()._files_of(volume)
         if files and volume["name"] == "clusters":
-            old, new = (f'"http://127.0.0.1:{port}/'.encode() for port in (_SCREEN_PORT, self.moved[_SCREEN_PORT]))
+            old, new = (f'"http://127.0.0.1:{port}/'.encode() for port in (_PROXY_PORT, self.moved[_PROXY_PORT]))
             return {name: content.replace(old, new) for name, content in files.items()}
         if files is None or volume["name"] != "config":
             return files
@@ -139,7 +139,7 @@ class Kubelet:
         }
 
     async def _keep_running(self, name: str, pod: _Container) -> None:
-        # A real kubelet replaces the whole pod. The keeper is spared that, since Python is slow to start.
+        # A real kubelet replaces the whole pod. The sidecar is spared that, since Python is slow to start.
         wanted = json.dumps(pod.container if pod.runs_legation else pod.deployment["spec"]["template"])
         started_from = self._root / f"{name}.json"
         if self._processes.find(name) and started_from.read_text() == wanted:

@@ -5,8 +5,9 @@ import uuid
 
 from legation.api import spiffe, times
 from legation.api.base import Json
-from legation.errors import Blocked
-from legation.protocol.spire_admin import AdminRequest, AdminAction
+from legation.errors import Blocked, Stalled
+from legation.protocol.spire_admin import AdminAction, AdminRequest
+from legation.reasons import Reason
 from legation.spire.domain import TrustDomain
 from legation.spire.entries import is_legations
 from legation.spire.server import Agent, Entry
@@ -18,41 +19,39 @@ class SpireAdmin:
     def __init__(self, domain: TrustDomain) -> None:
         self._domain = domain
 
-    async def answer(self, topic: AdminAction, question: AdminRequest) -> Json:
+    async def answer(self, action: AdminAction, request: AdminRequest) -> Json:
         server = self._domain.server
-        match topic:
+        match action:
             case "agents":
-                agents, more = await server.agent_page(question.page)
+                agents, more = await server.agent_page(request.page)
                 return {"items": list(map(self._agent, agents)), "next": more}
             case "entries":
-                entries, more = await server.entry_page(question.page)
+                entries, more = await server.entry_page(request.page)
                 return {"items": list(map(self._entry, entries)), "next": more}
             case "bundle":
                 bundle = await server.bundle()
                 return {"trustDomain": bundle.trust_domain, "certificates": bundle.certificates}
             case "ban" | "evict":
-                if not await (server.ban if topic == "ban" else server.evict)(self._path(question.id)):
+                if not await (server.ban if action == "ban" else server.evict)(self._path(request.id)):
                     raise _refusal("there is no such agent; see `legation spire agents`")
                 return {}
             case "create-entry":
-                return await self._create(question)
+                return await self._create(request)
             case "delete-entry":
-                if not question.id or (entry := await server.entry(question.id)) is None:
+                if not request.id or (entry := await server.entry(request.id)) is None:
                     raise _refusal("there is no such entry; see `legation spire entries`")
                 if is_legations(entry) or spiffe.is_managed(entry.path):
                     raise _refusal(f"{_MANAGED}; change the WorkloadIdentity, the Target or the AgentHost instead")
                 await server.delete([entry.id])
                 return {}
 
-    async def _create(self, question: AdminRequest) -> Json:
-        if spiffe.is_managed(path := self._path(question.id)):
+    async def _create(self, request: AdminRequest) -> Json:
+        if spiffe.is_managed(path := self._path(request.id)):
             raise _refusal(f"{_MANAGED}; choose another")
-        if not question.selectors or not all(re.fullmatch(r"[^:\s]+:.+", text) for text in question.selectors):
+        if not request.selectors or not all(re.fullmatch(r"[^:\s]+:.+", text) for text in request.selectors):
             raise _refusal("give at least one selector, each as TYPE:VALUE, such as k8s:ns:shop")
-        lifetimes = question.x509_ttl, question.jwt_ttl
-        entry = Entry(
-            path, self._path(question.parent), tuple(sorted(question.selectors)), *lifetimes, str(uuid.uuid4())
-        )
+        lifetimes = request.x509_ttl, request.jwt_ttl
+        entry = Entry(path, self._path(request.parent), tuple(sorted(request.selectors)), *lifetimes, str(uuid.uuid4()))
         if await self._domain.server.create([entry]) != [True]:
             raise _refusal("there is an entry with this ID, parent and selectors already")
         return self._entry(entry)
@@ -91,4 +90,4 @@ class SpireAdmin:
 
 
 def _refusal(message: str) -> Blocked:
-    return Blocked("NotAllowed", message)
+    return Stalled(Reason.NOT_ALLOWED, message)

@@ -1,15 +1,24 @@
-"""Keeps our own server's k8s_psat cluster list in a Secret, and restarts the server for a changed list."""
+"""The reconciler of our own SPIRE server's k8s_psat cluster list.
 
-from collections.abc import Callable
+Watches: Targets with `spec.spire`, and their kubeconfigs as the registrar reads them.
+
+Writes: the list and the kubeconfigs into a Secret, and an annotation that restarts the server when the list changes.
+
+Always holds: changes are gathered and restarts are spaced, since each restart is an outage.
+"""
+
 from datetime import datetime, timedelta
 
-from legation.api import keys, names, times
+from legation.api import keys, names
 from legation.api.base import Key
 from legation.api.login import Login
-from legation.errors import Blocked, Failure
+from legation.errors import Blocked, Failure, Stalled, Waiting
 from legation.hub.context import Hub
+from legation.hub.published import Published, PublishedValue
+from legation.hub.watches import on_edit
 from legation.kube import resources, secrets
-from legation.kube.queue import WorkQueue
+from legation.kube.controller import Controller, Watch
+from legation.reasons import Reason
 from legation.spire import psat
 from legation.spire.domain import TrustDomain
 
@@ -20,61 +29,66 @@ _RECHECK = timedelta(minutes=1)
 
 
 class Clusters:
-    def __init__(self, hub: Hub, domain: TrustDomain, changed: Callable[[Key], None]) -> None:
+    def __init__(self, hub: Hub, domain: TrustDomain) -> None:
         self._hub = hub
         self._domain = domain
-        self._changed = changed
-        self._kubeconfigs: dict[Key, bytes | None] = {}  # a Target that is not here keeps what is stored
-        self._has_room: dict[Key, bool] | None = None
-        self._failure: Failure | None = None
+        self._kubeconfigs = Published[bytes]()  # empty takes a Target off the list; one that is not here stays as it is
+        self.outcome = PublishedValue[tuple[dict[Key, bool] | None, str]]()
+        """For each Target, whether the list has room for it; and why the list could not be written."""
         self._gathering_since: datetime | None = None
-        self._quiet_until = times.now()
-        self.queue = WorkQueue("spire-clusters", self._reconcile, lambda: [_KEY] * self._is_ours)
+        self._quiet_until = hub.now()
 
     @property
-    def _is_ours(self) -> bool:
+    def is_ours(self) -> bool:
         return self._domain.enabled and bool(self._domain.settings.release)
 
-    def note(self, target: Key, login: Login | None) -> None:
-        kubeconfig = psat.screened(target, login) if login else None
-        if self._is_ours and self._kubeconfigs.get(target, b"") != kubeconfig:
-            self._kubeconfigs[target] = kubeconfig
-            self.wake()
+    def controller(self) -> Controller:
+        return Controller(
+            name="spire-clusters",
+            watches=[
+                Watch(self._kubeconfigs, lambda _, old, new: [] if new is None else self._gather_changes()),
+                on_edit(self._hub.cache.targets, lambda target: self._gather_changes() if target.spec.spire else []),
+            ],
+            all_keys=lambda: [_KEY],
+            reconcile=self._reconcile,
+        )
 
-    def wake(self) -> None:
-        if self._is_ours:
-            self._gathering_since = self._gathering_since or times.now()
-            self.queue.add(_KEY)
+    def set_login(self, target: Key, login: Login | None) -> None:
+        if self.is_ours:
+            self._kubeconfigs.publish(target, psat.proxied(target, login) if login else b"")
+
+    def _gather_changes(self) -> list[Key]:
+        self._gathering_since = self._gathering_since or self._hub.now()
+        return [_KEY]
 
     def problem(self, target: Key) -> Blocked | None:
         """Why the server does not know this cluster."""
-        if self._failure is not None:
-            return Blocked("SpireUnavailable", f"The server's cluster list cannot be kept: {self._failure}.")
-        if self._has_room is None or self._has_room.get(target):
+        has_room, failure = self.outcome.value or (None, "")
+        if failure:
+            return Waiting(Reason.SPIRE_UNAVAILABLE, f"The server's cluster list cannot be kept: {failure}.")
+        if has_room is None or has_room.get(target):
             return None
-        if target in self._has_room:
-            return Blocked("TooManyClusters", "The server's list of clusters is full; remove spec.spire from another.")
-        return Blocked("AwaitingSpire", "The server is about to be restarted with this cluster in its list.")
+        if target in has_room:
+            return Stalled(
+                Reason.TOO_MANY_CLUSTERS, "The server's list of clusters is full; remove spec.spire from another."
+            )
+        return Waiting(Reason.AWAITING_SPIRE, "The server is about to be restarted with this cluster in its list.")
 
     async def _reconcile(self, _: Key) -> datetime:
         since = self._gathering_since
-        if since is not None and times.now() < (
+        if since is not None and self._hub.now() < (
             due := max(since + self._domain.settings.restart_delay, self._quiet_until)
         ):
             return due
-        self._gathering_since, before = None, (self._has_room, str(self._failure))
+        self._gathering_since = None
         try:
-            self._has_room, self._failure = await self._publish(), None
+            self.outcome.set((await self._write_list(), ""))
         except Failure as error:
-            self._failure = error
+            self.outcome.set((None, str(error)))
             raise
-        finally:
-            if before != (self._has_room, str(self._failure)):
-                for target in filter(psat.is_listed, self._hub.cache.targets):
-                    self._changed(target.key)
-        return times.now() + _RECHECK
+        return self._hub.now() + _RECHECK
 
-    async def _publish(self) -> dict[Key, bool]:
+    async def _write_list(self) -> dict[Key, bool]:
         client, namespace, release = self._hub.client, self._hub.namespace, self._domain.settings.release
         secret = await client.get(resources.SECRETS, key := (namespace, f"{release}-clusters"))
         if secret is not None and not keys.is_ours(secret["metadata"].get("labels")):
@@ -92,12 +106,13 @@ class Clusters:
         if server["spec"]["template"]["metadata"].get("annotations", {}).get(_DIGEST) != digest:
             restart = {"spec": {"template": {"metadata": {"annotations": {_DIGEST: digest}}}}}
             await client.patch(resources.STATEFUL_SETS, (namespace, release), restart)
-            self._quiet_until = times.now() + self._domain.settings.restart_delay * _DELAYS_BETWEEN_RESTARTS
+            self._quiet_until = self._hub.now() + self._domain.settings.restart_delay * _DELAYS_BETWEEN_RESTARTS
         return has_room
 
     def _gather(self, stored: dict[str, bytes]) -> tuple[dict[str, bytes], dict[Key, bool]]:
         targets = sorted(filter(psat.is_listed, self._hub.cache.targets), key=lambda target: target.key)
-        for gone in self._kubeconfigs.keys() - {target.key for target in targets}:
-            del self._kubeconfigs[gone]
-        wanted = {t.key: self._kubeconfigs.get(t.key, stored.get(psat.file_of(t))) for t in targets}
+        for gone in set(self._kubeconfigs.keys()) - {target.key for target in targets}:
+            self._kubeconfigs.publish(gone, None)
+        known = {target.key: self._kubeconfigs.get(target.key) for target in targets}
+        wanted = {t.key: stored.get(psat.file_of(t)) if known[t.key] is None else known[t.key] for t in targets}
         return psat.packed([(t, kubeconfig) for t in targets if (kubeconfig := wanted[t.key])], stored)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Set
+from collections.abc import Set
 from datetime import timedelta
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -13,10 +13,12 @@ from legation import pki
 from legation.api import spiffe
 from legation.api.base import Json
 from legation.api.target import Target
-from legation.errors import Blocked, Failure, needs_extra
-from legation.hub.attestation import Contact
+from legation.errors import Blocked, Failure, Stalled, Waiting, needs_extra
+from legation.hub.attestation import ServerInfo
 from legation.hub.context import Hub
+from legation.hub.published import PublishedValue
 from legation.kube import resources, secrets
+from legation.reasons import Reason
 from legation.spire.relay import Relay
 from legation.spire.server import Bundle, Server
 from legation.spire.settings import SpireSettings, host_and_port
@@ -27,8 +29,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _UP = Gauge("legation_spire_up", "Whether the SPIRE server answers this replica.", ["trust_domain"])
-_OFF = "SpireOff", "SPIRE is off in this installation; set the chart value spire.enabled."
-_LOOK_SECONDS = 10
+_OFF = "SPIRE is off in this installation; set the chart value spire.enabled."
+_POLL_SECONDS = 10
 _RECOVERY = timedelta(minutes=1)
 
 
@@ -47,9 +49,10 @@ class TrustDomain:
         self._bundle: Bundle | None = None
         self._verifier: Verifier | None = None
         self._problem: Blocked | None = None
-        self._looking: asyncio.Task[None] | None = None
-        self._looked_at = self._failed_at = float("-inf")
-        self._listeners: list[Callable[[], None]] = []
+        self._polling: asyncio.Task[None] | None = None
+        self._polled_at = self._failed_at = float("-inf")
+        self.published = PublishedValue[tuple[Bundle | None, str]]()
+        """The bundle, and what is wrong with the server."""
 
     @property
     def enabled(self) -> bool:
@@ -62,37 +65,33 @@ class TrustDomain:
     @property
     def settings(self) -> SpireSettings:
         if self._settings is None:
-            raise Blocked(*_OFF)
+            raise Stalled(Reason.SPIRE_OFF, _OFF)
         return self._settings
 
     @property
     def server(self) -> Server:
         if self._server is None:
-            raise Blocked(*_OFF)
+            raise Stalled(Reason.SPIRE_OFF, _OFF)
         return self._server
-
-    def listen(self, changed: Callable[[], None]) -> None:
-        """Call `changed` when the bundle changes, and when the server goes away or comes back."""
-        self._listeners.append(changed)
 
     async def run(self) -> None:
         while self._server is not None:
-            await self._look()
-            await asyncio.sleep(1 if self._problem else _LOOK_SECONDS)
+            await self._poll()
+            await asyncio.sleep(1 if self._problem else _POLL_SECONDS)
 
     async def close(self) -> None:
-        """Only once every pass and request has ended."""
-        if self._looking is not None:
-            self._looking.cancel()
+        """Only once every reconcile and request has ended."""
+        if self._polling is not None:
+            self._polling.cancel()
         if self._server is not None:
             await self._server.aclose()
 
-    async def contact(self) -> Contact:
+    async def server_info(self) -> ServerInfo:
         address = host_and_port("spire.serverAddress", self.settings.server_address)
-        await self._look()
+        await self._poll()
         if self._problem or self._bundle is None:
             raise self._why_not()
-        return Contact(self.settings.trust_domain, address, self._bundle.certificates)
+        return ServerInfo(self.settings.trust_domain, address, self._bundle.certificates)
 
     async def join_token(self, lifetime: timedelta) -> str:
         return await self.server.join_token(lifetime)
@@ -104,7 +103,7 @@ class TrustDomain:
         if self._verifier and self._verifier.subject(token, audiences) == wanted:
             return True
         if self._problem is None:  # it may be signed with a new key, or the server may just have gone away
-            await self._look()
+            await self._poll()
         return self._verifier is not None and self._verifier.subject(token, audiences) == wanted
 
     def is_interrupted(self) -> bool:
@@ -114,11 +113,13 @@ class TrustDomain:
 
     def values_for(self, target: Target) -> Json | Blocked:
         if self._settings is None:
-            return Blocked(*_OFF)
+            return Stalled(Reason.SPIRE_OFF, _OFF)
         if target.spec.spire is None:
-            return Blocked("SpireNotConfigured", "This Target has no spec.spire; add it, or do not bind the Release.")
+            return Stalled(
+                Reason.SPIRE_NOT_CONFIGURED, "This Target has no spec.spire; add it, or do not bind the Release."
+            )
         if self._bundle is None:
-            return Blocked("AwaitingSpire", str(self._why_not()))
+            return Waiting(Reason.AWAITING_SPIRE, str(self._why_not()))
         return {
             "trustDomain": self._settings.trust_domain,
             "serverAddress": self._settings.server_address,
@@ -127,23 +128,23 @@ class TrustDomain:
         }
 
     def _why_not(self) -> Blocked:
-        problem = self._problem or Blocked("SpireUnavailable", "The SPIRE server has not answered yet.")
-        return Blocked(problem.reason, str(problem))
+        problem = self._problem or Waiting(Reason.SPIRE_UNAVAILABLE, "The SPIRE server has not answered yet.")
+        return problem.reworded(str(problem))
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
         """However many ask, the server is called once a second at most."""
-        if (self._looking is None or self._looking.done()) and monotonic() - self._looked_at >= 1:
-            self._looking = asyncio.create_task(self._fetch())
-        if self._looking is not None:
-            await asyncio.shield(self._looking)
+        if (self._polling is None or self._polling.done()) and monotonic() - self._polled_at >= 1:
+            self._polling = asyncio.create_task(self._fetch())
+        if self._polling is not None:
+            await asyncio.shield(self._polling)
 
     async def _fetch(self) -> None:
-        before, ours = (self._bundle, str(self._problem)), self.settings.trust_domain
+        before, ours = str(self._problem), self.settings.trust_domain
         try:
             bundle = await self.server.bundle()
             if bundle.trust_domain != ours:
                 message = f"The server's trust domain is {bundle.trust_domain}; spire.trustDomain is {ours}."
-                raise Blocked("SpireRefused", message)
+                raise Waiting(Reason.SPIRE_REFUSED, message)
             if bundle != self._bundle:
                 with needs_extra("spire"):
                     from legation.protocol.svids import Verifier
@@ -151,13 +152,11 @@ class TrustDomain:
             self._bundle, self._problem = bundle, None
         except Blocked as error:
             self._problem, self._failed_at = error, monotonic()
-        self._looked_at = monotonic()
+        self._polled_at = monotonic()
         _UP.labels(ours).set(self._problem is None)
-        if str(self._problem) != before[1]:
+        if str(self._problem) != before:
             log.log(logging.WARNING if self._problem else logging.INFO, "%s", self._problem or "SPIRE answers again")
-        if (self._bundle, str(self._problem)) != before:
-            for changed in self._listeners:
-                changed()
+        self.published.set((self._bundle, str(self._problem)))
 
     async def _login(self) -> tuple[pki.Pair, bytes]:
         if socket := self.settings.workload_socket:

@@ -1,11 +1,18 @@
-"""Keeps the entries of each host's node, and removes the node in an order that a live VM cannot undo."""
+"""The reconciler of each host's SPIRE node.
+
+Watches: hosts' records.
+
+Writes: the node's entries on the SPIRE server, bans and evictions there, and the record once a node is gone.
+
+Always holds: a node stays banned until its VM is gone, so a live VM cannot undo its removal.
+"""
 
 from datetime import datetime
 
-from legation.api import spiffe, times
+from legation.api import spiffe
 from legation.api.base import Key
-from legation.hub.host_records import Node, HostRecord, HostRecords, StoredHost
-from legation.kube.queue import WorkQueue
+from legation.hub.context import Hub
+from legation.hub.host_records import HostRecord, Node
 from legation.spire.domain import TrustDomain
 from legation.spire.entries import Entries
 from legation.spire.server import Entry
@@ -14,19 +21,24 @@ OWNER = "host-"
 
 
 class NodeReconciler:
-    def __init__(self, domain: TrustDomain, entries: Entries, records: HostRecords) -> None:
+    def __init__(self, domain: TrustDomain, entries: Entries, hub: Hub) -> None:
+        self._hub = hub
         self._domain = domain
         self._entries = entries
-        self._records = records
-        self.queue = WorkQueue("spire-nodes", self._reconcile, self.all_keys, max_backoff=10)
-        records.informer.listen(self._record_changed)
+        self._records = hub.host_records
 
     def all_keys(self) -> list[Key]:
-        return [("", OWNER + record.agent_id) for record in self._records.all() if record.nodes]
+        return [key for record in self._records.all() for key in keys_of(record)]
 
-    async def _reconcile(self, key: Key) -> datetime | None:
+    def is_urgent(self, key: Key) -> bool:
         record = self._records.get(key[1].removeprefix(OWNER))
-        await self._entries.keep(key[1], self._wanted(record) if record else ())
+        return record is not None and record.node is None and self._records.is_cut_off(record)
+
+    async def reconcile(self, key: Key) -> datetime | None:
+        if self.is_urgent(key):
+            await self._entries.delete_at_once(key[1])
+        record = self._records.get(key[1].removeprefix(OWNER))
+        await self._entries.replace(key[1], self._wanted(record) if record else ())
         waits = [await self._remove(record, node) for node in record.nodes if node.ended] if record else []
         return min(filter(None, waits), default=None)
 
@@ -53,14 +65,13 @@ class NodeReconciler:
                 await server.ban(path)
             return None
         evicted = [await server.evict(path) for path in paths]
-        if node.machine is None and not any(evicted) and node.expires_at and times.now() < node.expires_at:
+        if node.machine is None and not any(evicted) and node.expires_at and self._hub.now() < node.expires_at:
             return node.expires_at  # a person holds its token, which nothing can revoke, and may yet spend it
         await self._records.update(
             record.agent_id, lambda r: r.but(nodes=tuple(other for other in r.nodes if other.name != node.name))
         )
         return None
 
-    def _record_changed(self, _: Key, old: StoredHost | None, new: StoredHost | None) -> None:
-        for stored in filter(None, (old, new)):
-            if stored.value.nodes:
-                self.queue.add(("", OWNER + stored.value.agent_id))
+
+def keys_of(record: HostRecord) -> list[Key]:
+    return [("", OWNER + record.agent_id)] if record.nodes else []

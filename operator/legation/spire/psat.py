@@ -8,7 +8,7 @@ from legation.api.base import Key
 from legation.api.login import Login
 from legation.api.target import Target
 
-SCREEN_PORT = 8083
+PROXY_PORT = 8083
 LIST = "clusters.hcl"
 FOLDER = "/run/spire/clusters"
 _SECRET_ROOM = 880 * 1024
@@ -23,9 +23,9 @@ def file_of(target: Target) -> str:
     return f"{spiffe.cluster_name(target.key)}.kubeconfig"
 
 
-def screened(target: Key, login: Login) -> bytes:
-    """A kubeconfig that sends the server to the screen beside it, which finds the real login in the same file."""
-    way = {"server": f"http://127.0.0.1:{SCREEN_PORT}/{spiffe.cluster_name(target)}"}
+def proxied(target: Key, login: Login) -> bytes:
+    """A kubeconfig that sends the server to our proxy beside it, which finds the real login in the same file."""
+    way = {"server": f"http://127.0.0.1:{PROXY_PORT}/{spiffe.cluster_name(target)}"}
     config = {
         "apiVersion": "v1",
         "kind": "Config",
@@ -37,8 +37,8 @@ def screened(target: Key, login: Login) -> bytes:
     return json.dumps(config).encode()
 
 
-def login_in(screened: bytes) -> Login:
-    return Login(**json.loads(screened)["extensions"][0]["extension"])
+def login_in(kubeconfig: bytes) -> Login:
+    return Login(**json.loads(kubeconfig)["extensions"][0]["extension"])
 
 
 def block(target: Target, folder: str) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from legation.api import spiffe, times
 from legation.api.target import Target
 from legation.api.workload import WorkloadIdentity
-from legation.errors import Blocked
+from legation.errors import Blocked, Stalled
+from legation.reasons import Reason
 from legation.spire.server import Entry
 
 _LABEL = "target.labels."
@@ -57,14 +58,14 @@ def plan(
         message = (
             f"{len(overlong)} IDs are over {spiffe.LONGEST_ID} characters, such as {overlong[0]}; shorten the path."
         )
-        problems.append(Blocked("IDTooLong", message))
+        problems.append(Stalled(Reason.ID_TOO_LONG, message))
     ranked = sorted((key for key in found if len(key[0]) <= longest), key=lambda key: key not in existing)
     if len(ranked) > limit:
         message = (
             f"{len(ranked) - limit} workloads get no ID, such as {ranked[limit][0]}, since a Target may have {limit} "
             "entries; narrow the WorkloadIdentities' namespaces, or raise spire.maxEntriesPerTarget."
         )
-        problems.insert(0, Blocked("TooManyEntries", message))
+        problems.insert(0, Stalled(Reason.TOO_MANY_ENTRIES, message))
     alias = Entry(spiffe.cluster(target.key), spiffe.SERVER, (f"k8s_psat:cluster:{spiffe.cluster_name(target.key)}",))
     return Registration(alias, [found[key] for key in ranked[:limit]], problems)
 
@@ -76,7 +77,7 @@ def _entries(target: Target, identity: WorkloadIdentity, reported: Sequence[str]
     values = {"target.name": meta.name} | {_LABEL + key: value for key, value in meta.labels.items() if value}
     if missing := next((name for name in spec.placeholders if name.startswith(_LABEL) and name not in values), None):
         message = f"WorkloadIdentity {identity.metadata.name} needs the label {missing.removeprefix(_LABEL)}; set it."
-        raise Blocked("LabelMissing", message)
+        raise Stalled(Reason.LABEL_MISSING, message)
     lifetimes = [int(times.parse_duration(text).total_seconds()) for text in (spec.x509_ttl, spec.jwt_ttl)]
     parent = spiffe.cluster(target.key)
     for workload in reported:

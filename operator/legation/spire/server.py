@@ -13,7 +13,8 @@ from prometheus_client import Counter
 from legation import pki
 from legation.api import spiffe
 from legation.api.base import Json
-from legation.errors import Blocked, needs_extra
+from legation.errors import Blocked, Waiting, needs_extra
+from legation.reasons import Reason
 from legation.spire.relay import Relay
 
 if TYPE_CHECKING:
@@ -140,7 +141,7 @@ class Server:
         while batch := list(islice(rest, _BATCH)):
             statuses += [result.status for result in (await self._write(method, **{field: batch})).results]
         if refused := next((status for status in statuses if status.code not in (_OK, tolerated)), None):
-            raise Blocked("SpireRefused", f"SPIRE refused an entry: {spiffe.without_token(refused.message)}.")
+            raise Waiting(Reason.SPIRE_REFUSED, f"SPIRE refused an entry: {spiffe.without_token(refused.message)}.")
         return [status.code for status in statuses]
 
     async def _write(self, method: str, **fields: Any) -> Any:
@@ -153,9 +154,9 @@ class Server:
         except ConnectionError as error:
             cause = self._way.problem if isinstance(self._way, Relay) else ""
             message = f"The SPIRE server cannot be reached, and is tried again: {(cause or str(error)).rstrip('.')}."
-            raise Blocked("SpireUnavailable", message) from None
+            raise Waiting(Reason.SPIRE_UNAVAILABLE, message) from None
         except Blocked as error:
-            raise Blocked(error.reason, spiffe.without_token(str(error))) from None
+            raise error.reworded(spiffe.without_token(str(error))) from None
 
     async def _open(self) -> "Wire":
         async with self._opening:

@@ -6,7 +6,8 @@ from typing import Any
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from legation.errors import Blocked
+from legation.errors import Waiting
+from legation.reasons import Reason
 
 _FILES = descriptor_pb2.FileDescriptorSet.FromString(resources.files(__package__).joinpath("server.binpb").read_bytes())
 _MESSAGES = message_factory.GetMessages(_FILES.file, descriptor_pool.DescriptorPool())
@@ -51,7 +52,9 @@ class Wire:
             if error.code() in _UNREACHED:
                 raise ConnectionError("it does not answer") from None
             remedy = "; its ID must be in the server's admin_ids" * (error.code() == grpc.StatusCode.PERMISSION_DENIED)
-            raise Blocked("SpireRefused", f"SPIRE refused Legation's {method}: {error.details()}{remedy}.") from None
+            raise Waiting(
+                Reason.SPIRE_REFUSED, f"SPIRE refused Legation's {method}: {error.details()}{remedy}."
+            ) from None
 
     async def close(self) -> None:
         await self._channel.close()

@@ -1,47 +1,40 @@
 """Which Targets' agents do not use the hub's present address and CA yet."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 from legation.api.base import Key
 from legation.api.target import Target
-from legation.credentials.children import ReportSummary
-from legation.credentials.settings import HubAccess
-from legation.kube.informer import Informer
+from legation.hub.context import Hub
+from legation.hub.reports import ReportSummary
+from legation.kube.controller import Watch
 
 
-class Lag:
-    """The `ClusterLag` of `fleet.lag`."""
+class Clusters:
+    def __init__(self, hub: Hub) -> None:
+        self._targets = hub.cache.targets
+        self._reports = hub.cache.reports
+        self._hub_digest = hub.results.hub_digest
 
-    def __init__(self, targets: Informer[Target], reports: Informer[ReportSummary], access: HubAccess | None) -> None:
-        self._targets = targets
-        self._reports = reports
-        self._access = access
-        self._listeners: list[Callable[[], None]] = []
-        targets.listen(self._target_changed)
-        reports.listen(self._report_changed)
-
-    def standing(self) -> Iterator[tuple[Key, bool]]:
-        if self._access is None:
+    def up_to_date(self) -> Iterator[tuple[Key, bool]]:
+        """Each Target whose agent has reported, and whether it uses the present address and CA."""
+        if (present := self._hub_digest.value) is None:
             return
-        present = self._access.digest
         for key in sorted(self._reports.keys()):
             if _counts(self._targets.get(key)) and (used := _in_use(self._reports[key])) is not None:
                 yield key, used == present
 
-    def listen(self, changed: Callable[[], None]) -> None:
-        self._listeners.append(changed)
+    def watches(self, key: Key, delay: float) -> list[Watch[Any]]:
+        """For a controller that reconciles `key` when the answer may differ, and not at a plain heartbeat."""
 
-    def announce(self) -> None:
-        for listener in self._listeners:
-            listener()
+        def target_changed(target: Key, old: Target | None, new: Target | None) -> list[Key]:
+            return [key] if _counts(old) != _counts(new) and _in_use(self._reports.get(target)) is not None else []
 
-    def _target_changed(self, key: Key, old: Target | None, new: Target | None) -> None:
-        if _counts(old) != _counts(new) and _in_use(self._reports.get(key)) is not None:
-            self.announce()
-
-    def _report_changed(self, _: Key, old: ReportSummary | None, new: ReportSummary | None) -> None:
-        if _in_use(old) != _in_use(new):
-            self.announce()
+        return [
+            Watch(self._targets, target_changed, delay),
+            Watch(self._reports, lambda _, old, new: [key] if _in_use(old) != _in_use(new) else [], delay),
+            Watch(self._hub_digest, lambda *_: [key], delay),
+        ]
 
 
 def _counts(target: Target | None) -> bool:

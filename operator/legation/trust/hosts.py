@@ -22,7 +22,9 @@ def is_live(record: HostRecord) -> bool:
     return bool(record.agent or record.code or record.node or record.migration)
 
 
-def lag_of(record: HostRecord, heartbeat: Heartbeat | None, wanted: Trust, signers: Set[str], now: datetime) -> Lag | None:
+def lag_of(
+    record: HostRecord, heartbeat: Heartbeat | None, wanted: Trust, signers: Set[str], now: datetime
+) -> Lag | None:
     """`signers` are the CAs of which an agent must have one to connect."""
     digest = wanted.digest
     if record.machine is None and (record.code or record.migration or (record.node and record.node.handover)):

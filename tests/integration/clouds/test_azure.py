@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from legation.api.hostclass import Azure
-from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, Launch, CloudRefusedError
+from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, CloudRefusedError, Launch
 from tests.integration.clouds.test_contract import CA, SERVER, log_in
 from tests.rig import clouds
 from tests.rig.clouds.azure import arm, server

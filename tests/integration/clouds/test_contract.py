@@ -9,7 +9,13 @@ import pytest
 from legation import pki
 from legation.api.hostclass import Account, ManagedCluster
 from legation.hosts.clouds import provider as tags
-from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, Launch, CloudRefusedError, CloudThrottledError
+from legation.hosts.clouds.provider import (
+    BadCredentialsError,
+    CloudBusyError,
+    CloudRefusedError,
+    CloudThrottledError,
+    Launch,
+)
 
 INSTALLATION = "0123456789abcdef"
 CREATED_AT = datetime(2027, 1, 4, 9, tzinfo=UTC)

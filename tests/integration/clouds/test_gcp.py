@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from legation.api.hostclass import Gcp
-from legation.hosts.clouds.provider import BadCredentialsError, Launch, CloudRefusedError
+from legation.hosts.clouds.provider import BadCredentialsError, CloudRefusedError, Launch
 from tests.integration.clouds.test_contract import CA, INSTALLATION, SERVER, USER_DATA, log_in, running, settle
 from tests.rig import clouds
 from tests.rig.authorities import answering, chain

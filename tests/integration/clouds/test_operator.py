@@ -51,7 +51,7 @@ def boot(cloud, host):
     return agent
 
 
-def test_two_hosts_share_a_nat_that_is_mended_and_goes_with_the_last(started, cloud, in_cloud):
+def test_two_hosts_share_a_nat_that_is_repaired_and_goes_with_the_last(started, cloud, in_cloud):
     cloud.throttle.owed = 3
     first, second, third = in_cloud("first"), in_cloud("second"), in_cloud("third", subnet=cloud.open_subnet)
     for host in (first, second, third):
@@ -113,7 +113,8 @@ def test_a_host_that_loses_somebody_elses_nat_is_not_given_a_shared_one_of_ours(
     cloud.account.ec2.delete_route(route.route_table.id, route.destination_cidr_block)
     host.falls_silent()
     host.reason("SubnetShared")
-    assert host.status["phase"] == "Offline" and not cloud.account.our_nats()
+    assert host.status["phase"] == "Offline"
+    assert [nat for nat in cloud.account.our_nats() if nat.state != "deleted"] == []
 
 
 def test_a_refused_create_is_an_error_that_leaves_nothing_and_waits_for_a_start(hub, cloud, in_cloud):
@@ -157,13 +158,14 @@ def test_a_lost_reply_a_blind_cloud_and_a_restart_make_one_vm_and_lose_none(hub,
     assert cloud.made() == []
 
 
-def test_a_class_shows_what_is_wrong_and_with_no_host_no_sdk_is_loaded(started, hub, world, cloud, in_cloud):
+def test_a_class_shows_what_is_wrong_and_only_its_clouds_sdk_is_loaded(started, hub, world, cloud, in_cloud):
     name = world.namespace
     with hub.operator_down():
         hub.upgrade(SWEEPING)
     hub.api.wait("AgentHostClass", name, "Usable")
     eventually(lambda: hub.metrics()["legation_reconciles_total", "sweeps", "success"] > 1)
-    assert hub.metrics()["legation_cloud_sdk_loaded", started[0]] == 0
+    loaded = [key[1] for key, value in hub.metrics().items() if key[0] == "legation_cloud_sdk_loaded" and value]
+    assert loaded == [started[0]]
 
     hub.api.patch("AgentHostClass", name, {"spec": {"extraSubnets": [cloud.missing_subnet]}})
     hub.api.wait("AgentHostClass", name, "SubnetUnreadable", "SubnetReady")
@@ -175,7 +177,6 @@ def test_a_class_shows_what_is_wrong_and_with_no_host_no_sdk_is_loaded(started, 
     cloud.heal()
     hub.api.wait("AgentHostClass", name, "Usable")
     machine_of(cloud, in_cloud("real"))
-    assert hub.metrics()["legation_cloud_sdk_loaded", started[0]] == 1
 
 
 @only_aws

@@ -27,6 +27,7 @@ from tests.rig.api import eventually, refused
 from tests.rig.clouds.azure import server as entra
 
 pytestmark = pytest.mark.xdist_group("registry-logins")
+_CLOCK = SimpleNamespace(now=times.now)
 
 CHART = chart.pack({"name": "b", "version": "0.0.1"}, {})
 MANUAL = Path(__file__).parents[3] / "docs/registries.md"
@@ -59,7 +60,7 @@ def fakes(hub, world, tmp_path, monkeypatch):
 def later(monkeypatch):
     """Moves the clock by which logins are renewed."""
     offset = [timedelta()]
-    monkeypatch.setattr(registries, "times", SimpleNamespace(now=lambda: times.now() + offset[0]))
+    monkeypatch.setattr(_CLOCK, "now", lambda: times.now() + offset[0])
 
     def move(**span):
         offset[0] += timedelta(**span)
@@ -76,7 +77,9 @@ async def connected(hub, entry):
     metadata = {"name": "deploy", "namespace": entry["allowedNamespaces"][0]}
     registry = Registry.model_validate({"metadata": metadata, "spec": spec_for(entry)})
     async with await Client.from_file(hub.hub.kubeconfig) as api:
-        logins = registries.RegistryLogins(api, NAMESPACE, [RegistryIdentity.parse(json.dumps(entry))])
+        logins = registries.RegistryLogins(
+            api, NAMESPACE, [RegistryIdentity.parse(json.dumps(entry))], lambda: _CLOCK.now()
+        )
         async with RegistryClient(Access(entry["hostname"], cloud=logins.for_registry(registry))) as client:
             yield client
 
@@ -118,7 +121,9 @@ async def test_hosts_images_are_read_with_the_identity_that_names_their_registry
     async with await Client.from_file(hub.hub.kubeconfig) as api:
 
         def resolve(entry):
-            logins = registries.RegistryLogins(api, NAMESPACE, [RegistryIdentity.parse(json.dumps(entry))])
+            logins = registries.RegistryLogins(
+                api, NAMESPACE, [RegistryIdentity.parse(json.dumps(entry))], lambda: _CLOCK.now()
+            )
             return Signatures(installation, logins, None).resolved(f"{image}:{CHART.version}")
 
         image = f"{entry['hostname']}/{repository}"

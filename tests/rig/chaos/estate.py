@@ -45,7 +45,7 @@ class Vm:
         self._settings = settings = overrides.first_boot(home)
         async with _Overheard(settings, home) as gateway, ProcessEngine() as engine:
             gateway.overhear = lambda answer: self._account.stage.checker.saw("an answer of the gateway", answer)
-            self._gateway, self._agent = gateway, HostAgent(home, settings, gateway, engine, sandbox=True)
+            self._gateway, self._agent = gateway, HostAgent(home, settings, gateway, engine, allow_loopback=True)
             await self._agent.run()
 
     def copy_of_agent(self):

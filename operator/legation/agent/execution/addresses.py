@@ -6,26 +6,16 @@ import socket
 from ipaddress import IPv4Network, IPv6Network
 
 from legation import net
-from legation.errors import Blocked
+from legation.errors import Blocked, Stalled
+from legation.reasons import Reason
 
 Range = IPv4Network | IPv6Network
-_LOOPBACK = (IPv4Network("127.0.0.0/8"), IPv6Network("::1"))
-_NEVER: tuple[Range, ...] = (
-    *map(ipaddress.ip_network, ("0.0.0.0/8", "169.254.0.0/16", "::", "fe80::/10")),
-    *net.METADATA_RANGES,
-)
-# A NAT64 gateway would carry these to the IPv4 address within.
-_TRANSLATED = tuple(
-    IPv6Network(f"64:ff9b::{entry.network_address}/{96 + entry.prefixlen}")
-    for entry in (*_NEVER, *_LOOPBACK)
-    if entry.version == 4
-)
-DENIED: tuple[Range, ...] = (*_NEVER, *_TRANSLATED, *_LOOPBACK)
+DENIED: tuple[Range, ...] = (*net.FORBIDDEN_RANGES, *net.LOOPBACK_RANGES)
 
 
-class UnresolvedError(Blocked):
+class UnresolvedError(Stalled):
     def __init__(self, host: str) -> None:
-        super().__init__("HostsUnreachable", f"{host} does not resolve where the run is carried out.")
+        super().__init__(Reason.HOSTS_UNREACHABLE, f"{host} does not resolve where the run is carried out.")
 
 
 async def resolve(host: str, *, allow_loopback: bool) -> list[net.Address]:
@@ -52,7 +42,7 @@ def describe(host: str, address: net.Address) -> str:
 
 
 def _denied(what: str) -> Blocked:
-    return Blocked(
-        "PolicyDenied",
+    return Stalled(
+        Reason.POLICY_DENIED,
         f"{what} is a metadata service, or a link-local, loopback or unspecified address, which no run may reach.",
     )

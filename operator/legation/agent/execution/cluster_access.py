@@ -8,11 +8,12 @@ from time import monotonic
 
 from legation.agent.execution.engine import uninterrupted
 from legation.api.login import Login
-from legation.errors import Blocked, Failure
+from legation.errors import Failure, Stalled
 from legation.kube.client import ApiError
 from legation.kube.remote import Remote
 from legation.protocol import run_account
 from legation.protocol.work import Job
+from legation.reasons import Reason
 
 log = logging.getLogger(__name__)
 _EXTENSIONS = 10  # within one lapse, so that the account outlasts a short outage of the API server
@@ -36,7 +37,7 @@ class ClusterAccess:
                 await uninterrupted(self._create())
                 await self._await_rights(began)
             except Failure as error:
-                raise Blocked("AccountRefused", _refusal(error)) from None
+                raise Stalled(Reason.ACCOUNT_REFUSED, _refusal(error)) from None
             keeping = asyncio.create_task(self._keep(began))
             try:
                 yield self._token

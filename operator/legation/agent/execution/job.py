@@ -15,6 +15,7 @@ from legation.api.login import Login
 from legation.api.run import MAX_HOSTS, Recap
 from legation.errors import Blocked, Failure
 from legation.protocol.work import Credentials, Job, Result
+from legation.reasons import Reason
 from legation.runner.plan import KUBECONFIG, Machines, Plan, Playbook
 
 log = logging.getLogger(__name__)
@@ -54,12 +55,14 @@ async def execute(
                     emit(rest)
         result = _read(bytes(report), masker)
     except Failure as error:
-        result = _result(error.reason if isinstance(error, Blocked) else "RunnerFailed", str(error), masker)
+        result = _result(error.reason if isinstance(error, Blocked) else Reason.RUNNER_FAILED, str(error), masker)
     except Exception as error:
         if deadline.expired():
-            result = _result("TimedOut", f"The run was stopped after its timeout of {job.timeout}s.", masker)
+            result = _result(Reason.TIMED_OUT, f"The run was stopped after its timeout of {job.timeout}s.", masker)
         else:
-            result = _result("RunnerFailed", f"The runner could not be run: {type(error).__name__}: {error}", masker)
+            result = _result(
+                Reason.RUNNER_FAILED, f"The runner could not be run: {type(error).__name__}: {error}", masker
+            )
             log.warning("Run %s: %s", job.id, result.message)
     return result.model_copy(update={"account_removed": access is not None and access.removed})
 
@@ -112,4 +115,4 @@ def _result(reason: str, message: str, masker: masking.Masker, recap: tuple[Reca
     line = " ".join(masker.whole(message).split()).encode(errors="replace").decode()
     if len(line) > _MAX_MESSAGE:
         line = f"{line[: _MAX_MESSAGE - 1]}…"
-    return Result(succeeded=reason == "Succeeded", reason=reason, message=line, recap=recap)
+    return Result(succeeded=reason == Reason.SUCCEEDED, reason=reason, message=line, recap=recap)

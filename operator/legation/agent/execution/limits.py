@@ -6,10 +6,11 @@ from urllib.parse import urlsplit
 
 from legation import net
 from legation.agent.execution import addresses
-from legation.errors import Blocked
+from legation.errors import Blocked, Stalled
 from legation.protocol import work
 from legation.protocol.policy import KubernetesPolicy, Policy
 from legation.protocol.verdict import Verdict
+from legation.reasons import Reason
 from legation.runner.plan import Network
 
 _ANYWHERE = ["0.0.0.0/0", "::/0"]
@@ -44,7 +45,7 @@ async def admit(job: work.Job, limits: Limits) -> Permit:
 
 
 def _denied(message: str) -> Blocked:
-    return Blocked("PolicyDenied", message)
+    return Stalled(Reason.POLICY_DENIED, message)
 
 
 def _network(limits: Limits, ranges: list[str], ports: list[int], *, dns: bool) -> Network:
@@ -92,7 +93,7 @@ def _verified(job: work.Job, policy: Policy, verdict: Verdict) -> KubernetesPoli
     current = verdict.subject == k8s.signer.vouching_for(k8s.image)
     if not (current and verdict.passed):
         why = verdict.error if current and verdict.error else "the updater has not checked it yet"
-        raise Blocked("ImageUnverified", f"The signature of {k8s.image} is not verified: {why}")
+        raise Stalled(Reason.IMAGE_UNVERIFIED, f"The signature of {k8s.image} is not verified: {why}")
     return k8s
 
 

@@ -1,4 +1,7 @@
-"""The runner as a child process, for the sandbox and the hub's worker. Nothing here confines its network."""
+"""The runner as a child process, where there is no container engine, as in the hub's worker.
+
+Nothing here confines its network.
+"""
 
 import asyncio
 import contextlib

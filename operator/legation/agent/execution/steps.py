@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 
 from legation.api.steps import HelmUpgrade, Manifests, Step
-from legation.errors import Blocked
+from legation.errors import Stalled
+from legation.reasons import Reason
 from legation.runner.plan import Command
 
 # --ignore-not-found does not cover an object whose whole kind is gone.
@@ -42,12 +43,12 @@ def _command(step: Step, file: str, timeout: str) -> tuple[Command, str]:
             flags = ["--ignore-not-found", f"--namespace={gone.namespace}", timeout]
             heading = f"helm uninstall {gone.namespace}/{gone.release}"
             return Command(heading=heading, arguments=["helm", "uninstall", *flags, "--", gone.release]), ""
-    raise Blocked("PolicyDenied", "A step must be exactly one of apply, delete, helmUpgrade and helmUninstall.")
+    raise Stalled(Reason.POLICY_DENIED, "A step must be exactly one of apply, delete, helmUpgrade and helmUninstall.")
 
 
 def _upgrade(chart: HelmUpgrade, values: str, timeout: str) -> list[str]:
     if chart.chart.startswith("oci://") == bool(chart.repository):
-        raise Blocked("PolicyDenied", "A chart must be an oci:// address, or a name together with repository.")
+        raise Stalled(Reason.POLICY_DENIED, "A chart must be an oci:// address, or a name together with repository.")
     return [
         *("helm", "upgrade", "--install", "--create-namespace", timeout),
         *(f"--namespace={chart.namespace}", f"--version={chart.version}", f"--values={values}"),

@@ -9,7 +9,8 @@ from typing import Literal, Protocol
 from legation.api.hostclass import ManagedCluster, Network
 from legation.api.login import Login
 from legation.api.names import digest
-from legation.errors import Failure
+from legation.errors import Stalled, Waiting
+from legation.reasons import Reason
 
 # The tags on everything that we make. The same keys are valid in all three clouds.
 INSTALLATION = "legation-installation"
@@ -24,16 +25,22 @@ EGRESS = "legation-egress"
 """`egress_tag` of the network that a NAT and its parts serve."""
 
 
-class CloudBusyError(Failure):
+class CloudBusyError(Waiting):
     """Throttled, unreachable, busy, or not consistent yet. The same call is made again later; nothing has failed."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.CLOUD_BUSY, message)
 
 
 class CloudThrottledError(CloudBusyError):
     """The account has made too many requests, so its other calls slow down too."""
 
 
-class CloudRefusedError(Failure):
+class CloudRefusedError(Stalled):
     """The cloud said no, and a person must act. The message has its code and words, and what to check."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.CLOUD_REFUSED, message)
 
 
 class BadCredentialsError(CloudRefusedError):
@@ -96,8 +103,9 @@ class Provider(Protocol):
     """Every method blocks, and is called from several threads at once.
 
     None sleeps or waits for an operation: it does what can be done now, within the SDK's timeouts, and is called again.
-    None remembers anything that a restart would lose. Each raises only `CloudBusyError` or `CloudRefusedError`, whose messages hold no
-    secret and no request ID. None changes or deletes what lacks this installation's tag.
+    None remembers anything that a restart would lose. Each raises only `CloudBusyError` or `CloudRefusedError`,
+    whose messages hold no secret and no request ID.
+    None changes or deletes what lacks this installation's tag.
     """
 
     def describe(self, subnet: str) -> Network:

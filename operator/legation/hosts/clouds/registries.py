@@ -11,14 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from typing import TypeVar
 
-from legation.api import times
 from legation.api.registry import Registry
-from legation.errors import Blocked
+from legation.errors import Blocked, Stalled
+from legation.hosts import clouds
 from legation.hosts.clouds import pool
-from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
+from legation.hosts.clouds.cloud import Credentials
 from legation.hosts.clouds.registry_provider import RegistryIdentity, RegistryProvider
 from legation.kube.client import Client
 from legation.oci.access import Login
+from legation.reasons import Reason
 
 T = TypeVar("T")
 
@@ -28,10 +29,12 @@ _RETRY = timedelta(seconds=5)
 
 
 class RegistryLogins:
-    """Implements `fleet.cloud_logins.CloudLogins`."""
+    """Implements `hub.cloud_logins.CloudLogins`."""
 
-    def __init__(self, client: Client, namespace: str, identities: Sequence[RegistryIdentity]) -> None:
-        self._logins = [IdentityLogin(client, namespace, identity) for identity in identities]
+    def __init__(
+        self, client: Client, namespace: str, identities: Sequence[RegistryIdentity], clock: Callable[[], datetime]
+    ) -> None:
+        self._logins = [IdentityLogin(client, namespace, identity, clock) for identity in identities]
 
     def for_host(self, host: str) -> "IdentityLogin | None":
         """For reading hosts' images, which only administrators name."""
@@ -43,8 +46,8 @@ class RegistryLogins:
                 return login
         spec = registry.spec
         prefix = f"the repositoryPrefix {spec.repository_prefix}" if spec.repository_prefix else "no repositoryPrefix"
-        raise Blocked(
-            "NotAllowed",
+        raise Stalled(
+            Reason.NOT_ALLOWED,
             f"spec.hubProvider uses the operator's cloud identity, and the chart value registryIdentities has no "
             f"{spec.hub_provider} entry for {spec.hostname} with {prefix} that allows the namespace "
             f"{registry.metadata.namespace}; have an administrator add one, or use solarSecretRef.",
@@ -54,14 +57,17 @@ class RegistryLogins:
 class IdentityLogin:
     """Implements `oci.access.CloudLogin`. All Registries of one entry share it, and so one token."""
 
-    def __init__(self, client: Client, namespace: str, identity: RegistryIdentity) -> None:
+    def __init__(
+        self, client: Client, namespace: str, identity: RegistryIdentity, clock: Callable[[], datetime]
+    ) -> None:
+        self._now = clock
         self.identity = identity
         self._client = client
         self._namespace = namespace
         self._threads = ThreadPoolExecutor(_THREADS, "registry-login")
         self._lock = asyncio.Lock()
-        self._connected: tuple[pool.Credentials, RegistryProvider] | None = None
-        self._held: Login | Blocked | None = None
+        self._connected: tuple[Credentials, RegistryProvider] | None = None
+        self._cached: Login | Blocked | None = None
         self._fetched_at: datetime | None = None
         self._renew_at: datetime | None = None
 
@@ -72,20 +78,20 @@ class IdentityLogin:
 
     async def current(self) -> Login:
         async with self._lock:
-            now = times.now()
-            if self._held is None or self._renew_at is None or now >= self._renew_at:
+            now = self._now()
+            if self._cached is None or self._renew_at is None or now >= self._renew_at:
                 self._fetched_at = now
                 try:
-                    self._held, expires_at = await self._call(lambda provider: provider.login())
+                    self._cached, expires_at = await self._call(lambda provider: provider.login())
                     self._renew_at = max(expires_at - _MARGIN, now + _RETRY)
                 except Blocked as error:  # kept for a moment, or each of a thousand Targets would ask the cloud
-                    self._held, self._renew_at = error, times.now() + _RETRY
-            if isinstance(self._held, Blocked):
-                raise Blocked(self._held.reason, str(self._held))
-            return self._held
+                    self._cached, self._renew_at = error, self._now() + _RETRY
+            if isinstance(self._cached, Blocked):
+                raise self._cached.reworded(str(self._cached))
+            return self._cached
 
     def rejected(self, login: Login) -> None:
-        if login == self._held and self._fetched_at:
+        if login == self._cached and self._fetched_at:
             self._renew_at = self._fetched_at + _RETRY
 
     async def create_repository(self, repository: str) -> bool:
@@ -96,13 +102,8 @@ class IdentityLogin:
 
         def work() -> T:
             if self._connected is None or self._connected[0] != credentials:
-                adapter = pool.load(self.identity.provider, "registry")
-                self._connected = credentials, adapter.connect(self.identity, credentials)
+                cloud = clouds.named(self.identity.provider)
+                self._connected = credentials, cloud.connect_registry(self.identity, credentials)
             return action(self._connected[1])
 
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
-        except CloudBusyError as error:
-            raise Blocked("CloudBusy", str(error)) from None
-        except CloudRefusedError as error:
-            raise Blocked("CloudRefused", str(error)) from None
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)

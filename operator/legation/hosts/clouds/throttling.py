@@ -1,7 +1,7 @@
 """Spaces an account's calls while its cloud throttles them.
 
 A step of a launch is several requests, and is lost if any is refused. So hosts that each retried on their own would
-spend the account's whole allowance on steps that never finish.
+spend the account's whole rate limit on steps that never finish.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ class Throttle:
         self.gap = 0.0
         self._free_at = 0.0
 
-    async def turn(self) -> None:
+    async def wait(self) -> None:
         now = monotonic()
         starts_at = max(self._free_at, now)
         self._free_at = starts_at + self.gap

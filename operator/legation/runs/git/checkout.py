@@ -20,9 +20,9 @@ async def checkout(space: Workspace, remote: Remote, ref: str, into: Path, depth
     async def git(*arguments: str) -> str:
         try:
             return os.fsdecode(await space.run(["git", f"--git-dir={store}", "--work-tree=.", *arguments], into))
-        except ProgramError as complaint:
+        except ProgramError as output:
             otherwise = refused("Check the URL, the ref, and that the login may read the repository.")
-            raise explain(f"Cannot fetch {ref} of {remote.url[:200]}", str(complaint), otherwise) from None
+            raise explain(f"Cannot fetch {ref} of {remote.url[:200]}", str(output), otherwise) from None
 
     await git("init", "--quiet")
     await git("fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules", "--", remote.url, ref)
@@ -44,7 +44,7 @@ async def checkout(space: Workspace, remote: Remote, ref: str, into: Path, depth
                     raise refused("Its folder is behind a symbolic link; move it.")
                 await checkout(space, remote.submodule(url), entry.split()[2], into / path, depth + 1)
             except Blocked as problem:
-                raise Blocked(problem.reason, f"Submodule {path[:60]!r}: {problem}") from None
+                raise problem.reworded(f"Submodule {path[:60]!r}: {problem}") from None
     return commit
 
 

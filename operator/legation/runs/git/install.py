@@ -35,8 +35,8 @@ async def install(space: Workspace, wanted: Requirements, into: Path) -> None:
     galaxy = [sys.executable, "-IB", str(Path(__file__).with_name("galaxy.py")), str(space.proxy.port)]
     try:
         await space.run([*galaxy, "install", "--role-file=requirements.yml"], folder, env)
-    except ProgramError as complaint:
+    except ProgramError as output:
         otherwise = unmet("Correct requirements.yml, or the dependency that this names.")
-        raise explain("ansible-galaxy failed", str(complaint), otherwise) from None
+        raise explain("ansible-galaxy failed", str(output), otherwise) from None
     await space.check_disk()
     installed.rename(into)

@@ -2,9 +2,10 @@
 
 import re
 
-from legation.errors import Blocked
+from legation.errors import Blocked, Stalled, Waiting
+from legation.reasons import Reason
 
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"(?i)(returned error:|HTTP Error|HTTP Code:|RPC failed; HTTP) (408|429|5\d\d)|timed out|early EOF|Empty reply"
     r"|Connection (reset|closed)|closed connection|Recv failure|transfer closed|unexpected (disconnect|EOF)"
     r"|non-properly terminated|IncompleteRead|No space left"
@@ -28,25 +29,25 @@ _REMEDIES = (
 
 
 def refused(message: str) -> Blocked:
-    return Blocked("GitRefused", message)
+    return Stalled(Reason.GIT_REFUSED, message)
 
 
 def unreachable(message: str) -> Blocked:
-    return Blocked("GitUnreachable", message)
+    return Waiting(Reason.GIT_UNREACHABLE, message)
 
 
 def unmet(message: str) -> Blocked:
-    return Blocked("RequirementsFailed", message)
+    return Stalled(Reason.REQUIREMENTS_FAILED, message)
 
 
 def too_large(what: str, limit: int) -> Blocked:
     return refused(f"{what} is over {limit >> 20} MiB; use a smaller repository, or fewer roles and collections.")
 
 
-def explain(what: str, complaint: str, otherwise: Blocked) -> Blocked:
+def explain(what: str, output: str, otherwise: Blocked) -> Blocked:
     """From what a program said. `otherwise` has the reason for a lasting failure, and the remedy of last resort."""
-    said = f"{what}: {complaint.rstrip('.')}."
-    if _PASSING.search(complaint):
+    said = f"{what}: {output.rstrip('.')}."
+    if _TRANSIENT.search(output):
         return unreachable(f"{said} Check that the server is up.")
-    remedy = next((remedy for sign, remedy in _REMEDIES if re.search(sign, complaint)), str(otherwise))
-    return Blocked(otherwise.reason, f"{said} {remedy}")
+    remedy = next((remedy for sign, remedy in _REMEDIES if re.search(sign, output)), str(otherwise))
+    return otherwise.reworded(f"{said} {remedy}")

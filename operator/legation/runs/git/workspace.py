@@ -11,8 +11,9 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from legation.errors import Blocked
+from legation.errors import Stalled
 from legation.protocol.masking import masked
+from legation.reasons import Reason
 from legation.runs.git import environment
 from legation.runs.git.problems import too_large
 from legation.runs.git.proxy import Proxy
@@ -79,7 +80,7 @@ class Workspace:
 async def workspace(own: Origin, login: Login) -> AsyncIterator[Workspace]:
     for program, package in [("git", "git"), *([("ssh", "openssh-client")] if login.private_key else [])]:
         if shutil.which(program) is None:
-            raise Blocked("MissingExtra", f"This needs {program} where the operator runs: install {package}.")
+            raise Stalled(Reason.MISSING_EXTRA, f"This needs {program} where the operator runs: install {package}.")
     folder, proxy = Path(tempfile.mkdtemp(prefix="git-")).resolve(), Proxy(own)
     try:
         async with proxy.serving():

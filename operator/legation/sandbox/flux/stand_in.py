@@ -9,9 +9,9 @@ from pathlib import Path
 from legation.api import times
 from legation.kube import resources
 from legation.kube.client import Client
+from legation.kube.informer import Informer
 from legation.kube.queue import WorkQueue
 from legation.kube.resources import Json, Key
-from legation.kube.informer import Informer
 from legation.sandbox.flux.objects import holds, needs_reconcile
 from legation.sandbox.flux.relay import Relay
 from legation.sandbox.flux.release import Releases, source_key

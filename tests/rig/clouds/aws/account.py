@@ -39,7 +39,7 @@ class Account:
         self.distant_group = ec2.create_security_group("hosts", "Elsewhere", ec2.create_vpc("10.30.0.0/16").id).id
         self.profile = iam_backends[self.id]["aws"].create_instance_profile("hosts", "/", []).name
 
-        self.mend_routes()
+        self.repair_routes()
         stores = [ec2.reservations, ec2.volumes, ec2.enis, ec2.nat_gateways, ec2.iam_instance_profile_associations]
         stores += [table._routes for table in ec2.route_tables.values()]
         stores += [table._associations for table in ec2.route_tables.values()]
@@ -109,7 +109,7 @@ class Account:
         (table,) = own or [table for table in tables if table.main_association_id]
         return next((route for route in table._routes.values() if route.destination_cidr_block == ANYWHERE), None)
 
-    def mend_routes(self):
+    def repair_routes(self):
         """In moto a route is active whatever has become of its target."""
         for route in self._routes():
             route.__class__ = _Route

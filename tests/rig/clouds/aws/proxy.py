@@ -172,7 +172,7 @@ class Proxy(ThreadingHTTPServer):
 
     def _on_CreateRoute(self, form, forward):
         reply = forward()
-        self._account.mend_routes()
+        self._account.repair_routes()
         return reply
 
     def _on_ReleaseAddress(self, form, forward):

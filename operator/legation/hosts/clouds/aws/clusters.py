@@ -11,7 +11,9 @@ from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
 def login(session: Session, region: str, name: str) -> Login:
     cluster = session.call("eks:DescribeCluster", tolerate={"ResourceNotFoundException"}, name=name).get("cluster")
     if not cluster:
-        raise CloudRefusedError(f"There is no EKS cluster {name} in {region}. Check the class's clusters and its aws.region.")
+        raise CloudRefusedError(
+            f"There is no EKS cluster {name} in {region}. Check the class's clusters and its aws.region."
+        )
     if cluster.get("status") in ("CREATING", "PENDING"):
         raise CloudBusyError(f"EKS cluster {name} is still being created.")
     server = cluster.get("endpoint", "")

@@ -97,7 +97,9 @@ class Egress:
 
     def _build(self, network: Network, dead: list[Part], addresses: list[Part]) -> None:
         if self._section.nat is None:
-            raise CloudRefusedError(f"Subnet {network.subnet} has no way out. Give it one, or set aws.nat in the class.")
+            raise CloudRefusedError(
+                f"Subnet {network.subnet} has no way out. Give it one, or set aws.nat in the class."
+            )
         public_subnet = self._section.nat.public_subnet_id
         networks.check_public(self._session, public_subnet, network.id)
         if not addresses:

@@ -50,11 +50,15 @@ def translate(error: Exception, action: str, advice: Advice) -> CloudBusyError |
     # The SDK's own words can quote a header or a credential provider's reply, so only the kind of error is passed on.
     kind = type(error).__name__
     if isinstance(error, exceptions.SSLError):
-        return CloudBusyError(f"TLS to AWS failed for {action}. If it lasts, check {advice.endpoint}, and the certificate.")
+        return CloudBusyError(
+            f"TLS to AWS failed for {action}. If it lasts, check {advice.endpoint}, and the certificate."
+        )
     if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
         return BadCredentialsError(f"The operator has no AWS identity. Give it one, or set {advice.secret}.")
     if isinstance(error, exceptions.InvalidConfigError | FileNotFoundError | PermissionError):
-        return BadCredentialsError(f"The operator's AWS identity cannot be loaded ({kind}). Check its role and token file.")
+        return BadCredentialsError(
+            f"The operator's AWS identity cannot be loaded ({kind}). Check its role and token file."
+        )
     if isinstance(error, exceptions.ParamValidationError | exceptions.InvalidRegionError | ValueError):
         return CloudRefusedError(f"{action} could not be sent ({kind}). Check {advice.settings}.")
     return CloudBusyError(f"AWS did not answer {action} ({kind}). If it lasts, check {advice.endpoint}.")

@@ -4,7 +4,7 @@ from legation.api.hostclass import Aws
 from legation.api.names import digest
 from legation.hosts.clouds.aws.inventory import Inventory, Part
 from legation.hosts.clouds.aws.session import Item, Session
-from legation.hosts.clouds.provider import LAUNCH, Instance, Launch, CloudRefusedError
+from legation.hosts.clouds.provider import LAUNCH, CloudRefusedError, Instance, Launch
 
 _IMAGES = {
     "x86_64": "/aws/service/ecs/optimized-ami/amazon-linux-2023/recommended/image_id",
@@ -118,7 +118,9 @@ class Machines:
         unknown = {"InvalidAMIID.NotFound", "InvalidAMIID.Malformed", "InvalidAMIID.Unavailable"}
         images = self._session.call("ec2:DescribeImages", ImageIds=[image_id], tolerate=unknown).get("Images")
         if not images:
-            raise CloudRefusedError(f"There is no image {image_id} in {self._section.region} that this account may use.")
+            raise CloudRefusedError(
+                f"There is no image {image_id} in {self._section.region} that this account may use."
+            )
         device = images[0]["RootDeviceName"]
         disks = {disk["DeviceName"]: disk.get("Ebs", {}) for disk in images[0].get("BlockDeviceMappings", [])}
         size = max(_MIN_DISK_GIB, disks.get(device, {}).get("VolumeSize", 0))

@@ -33,7 +33,9 @@ def check_public(session: Session, subnet_id: str, vpc_id: str) -> None:
     """AWS would build a NAT gateway in a subnet with no way out, and call it available."""
     subnet = _subnet(session, subnet_id)
     if subnet["VpcId"] != vpc_id:
-        raise CloudRefusedError(f"Subnet {subnet_id} is not in the hosts' VPC, {vpc_id}. Correct aws.nat.publicSubnetID.")
+        raise CloudRefusedError(
+            f"Subnet {subnet_id} is not in the hosts' VPC, {vpc_id}. Correct aws.nat.publicSubnetID."
+        )
     route = _default_of(_table_of(session, subnet))
     if not (route and route["State"] == "active" and is_direct(route)):
         raise CloudRefusedError(
@@ -76,6 +78,10 @@ def _check_groups(session: Session, section: Aws, vpc_id: str) -> None:
         if not groups:
             raise CloudRefusedError(f"There is no security group {group_id}. Correct aws.securityGroupIDs.")
         if groups[0].get("VpcId") != vpc_id:
-            raise CloudRefusedError(f"Security group {group_id} is not in the subnet's VPC, {vpc_id}. Name one that is.")
+            raise CloudRefusedError(
+                f"Security group {group_id} is not in the subnet's VPC, {vpc_id}. Name one that is."
+            )
         if groups[0].get("IpPermissions"):
-            raise CloudRefusedError(f"Security group {group_id} has an inbound rule. Hosts need none; name a group without.")
+            raise CloudRefusedError(
+                f"Security group {group_id} has an inbound rule. Hosts need none; name a group without."
+            )

@@ -30,7 +30,9 @@ class Ecr:
             username, password = base64.b64decode(found["authorizationToken"]).decode().split(":", 1)
             return Login(username, password), found["expiresAt"]
         except (LookupError, ValueError):
-            raise CloudBusyError(f"AWS answered ecr:GetAuthorizationToken with no login. Check {_ADVICE.endpoint}.") from None
+            raise CloudBusyError(
+                f"AWS answered ecr:GetAuthorizationToken with no login. Check {_ADVICE.endpoint}."
+            ) from None
 
     def create_repository(self, repository: str) -> bool:
         self._session.call(

@@ -43,7 +43,9 @@ def login(session: Session, cluster: ManagedCluster) -> Login:
     reply = session.send("POST", f"{path}/listClusterUserCredential", _VERSION, f"read the endpoint of {name}")
     server, ca = _endpoint_in(reply)
     if not (server.startswith("https://") and ca):
-        raise CloudRefusedError(f"AKS gives no HTTPS endpoint and CA for cluster {name}. Check its state with `az aks show`.")
+        raise CloudRefusedError(
+            f"AKS gives no HTTPS endpoint and CA for cluster {name}. Check its state with `az aks show`."
+        )
     return Login(server, ca, session.new_token(_SERVER_APPLICATION))
 
 

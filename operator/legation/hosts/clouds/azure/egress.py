@@ -64,7 +64,9 @@ def remove_nat(session: Session, nat_id: str) -> bool:
     for subnet_id in users:
         served = Network(subnet=subnet_id, id="", subnet_ranges=(), egress_scope=subnet_id)
         if egress_tag(served) != nat["tags"].get(EGRESS):
-            raise CloudRefusedError(f"Somebody attached {nat_id} to {subnet_id}; detach it there, so that it can be removed.")
+            raise CloudRefusedError(
+                f"Somebody attached {nat_id} to {subnet_id}; detach it there, so that it can be removed."
+            )
     for subnet_id in users:
         subnet = session.get(subnet_id)
         if subnet and not resources.is_busy(subnet):
@@ -107,7 +109,9 @@ def _is_routed_out(session: Session, subnet: Resource) -> bool:
     routes = [route["properties"] for route in table["properties"].get("routes") or ()] if table else []
     hops = {route["nextHopType"].lower() for route in routes if route.get("addressPrefix") == "0.0.0.0/0"}
     if hops & {"none", "vnetlocal"}:
-        raise CloudRefusedError(f"{table_id} drops traffic to 0.0.0.0/0, so a NAT gateway would not help; change that route.")
+        raise CloudRefusedError(
+            f"{table_id} drops traffic to 0.0.0.0/0, so a NAT gateway would not help; change that route."
+        )
     return bool(hops & {"virtualappliance", "virtualnetworkgateway"})
 
 

@@ -47,11 +47,11 @@ class RejectedError(CloudRefusedError):
         super().__init__(message)
         self.code = code
 
-    def __reduce__(self) -> tuple[type["Rejected"], tuple[str, str]]:
+    def __reduce__(self) -> tuple[type["RejectedError"], tuple[str, str]]:
         return RejectedError, (self.code, str(self))  # a sweep may run in another process
 
 
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
     return status in (408, 412, 429) or status >= 500
 
 
@@ -85,7 +85,7 @@ def _meaning(error: Exception, doing: str, secret: str) -> CloudBusyError | Clou
     body = getattr(error, "error", None)
     code = getattr(body, "code", None) or f"HTTP {status}"
     words = plain(getattr(body, "message", None) or str(error), secret)
-    if code in _PASSING or is_passing(status):
+    if code in _PASSING or is_transient(status):
         return (CloudThrottledError if status == 429 else CloudBusyError)(f"Azure cannot {doing} just now ({code}).")
     if isinstance(error, ClientAuthenticationError):
         source = "the Secret with them" if secret else "the operator's workload identity"

@@ -59,5 +59,5 @@ def _value(credentials: Mapping[str, bytes], key: str) -> str:
 
 def _notice_outage(response: Any) -> None:
     # MSAL drops the status, after which throttling looks like a wrong secret.
-    if errors.is_passing(status := response.http_response.status_code):
+    if errors.is_transient(status := response.http_response.status_code):
         raise CloudBusyError(f"Microsoft Entra cannot issue a token just now (HTTP {status}).")

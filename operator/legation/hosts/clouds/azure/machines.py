@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from legation.hosts.clouds.azure import errors, resources
 from legation.hosts.clouds.azure.resources import Resource
 from legation.hosts.clouds.azure.session import Session
-from legation.hosts.clouds.provider import INSTALLATION, OWNER_NAME, Instance, CloudBusyError, Launch, CloudRefusedError
+from legation.hosts.clouds.provider import INSTALLATION, OWNER_NAME, CloudBusyError, CloudRefusedError, Instance, Launch
 
 _PUBLISHER = "Canonical"
 _OFFER = "ubuntu-24_04-lts"
@@ -41,7 +41,9 @@ def image_for(session: Session, size: str) -> str:
     with session.trying("list Ubuntu's images"):
         images = session.compute.virtual_machine_images.list(location, _PUBLISHER, _OFFER, sku)
     if not images:
-        raise CloudRefusedError(f"Azure has no image {_PUBLISHER}:{_OFFER}:{sku} in {location}; check the class's location.")
+        raise CloudRefusedError(
+            f"Azure has no image {_PUBLISHER}:{_OFFER}:{sku} in {location}; check the class's location."
+        )
     version = max((image["name"] for image in images), key=lambda name: [int(n) for n in re.findall("[0-9]+", name)])
     return f"{_PUBLISHER}:{_OFFER}:{sku}:{version}"
 

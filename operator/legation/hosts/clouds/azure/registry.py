@@ -30,7 +30,7 @@ class Acr:
             token = self._credential.get_token(_SCOPE).token
             form = {"grant_type": "access_token", "service": self._host, "access_token": token}
             reply = self._transport.send(HttpRequest("POST", f"https://{self._host}/oauth2/exchange", data=form))
-        if errors.is_passing(reply.status_code):
+        if errors.is_transient(reply.status_code):
             raise CloudBusyError(f"{self._host} cannot give out a login just now (HTTP {reply.status_code}).")
         if reply.status_code != 200:
             raise CloudRefusedError(
@@ -42,7 +42,9 @@ class Acr:
             expiry = jwt.decode(password, options={"verify_signature": False})["exp"]
             return Login(_USERNAME, password), datetime.fromtimestamp(expiry, UTC)
         except (ValueError, KeyError, TypeError, jwt.InvalidTokenError):
-            raise CloudRefusedError(f"{self._host} does not answer as an Azure container registry. Check the hostname.") from None
+            raise CloudRefusedError(
+                f"{self._host} does not answer as an Azure container registry. Check the hostname."
+            ) from None
 
     def create_repository(self, repository: str) -> bool:
         return False

@@ -28,7 +28,9 @@ class Session:
         self.installation = installation
         endpoint = (section.endpoint_url or _PUBLIC_CLOUD).rstrip("/")
         if any(url and url.startswith("http://") for url in (endpoint, section.authority_url)):
-            raise CloudRefusedError("Azure's SDK sends credentials only over HTTPS; correct endpointURL and authorityURL.")
+            raise CloudRefusedError(
+                "Azure's SDK sends credentials only over HTTPS; correct endpointURL and authorityURL."
+            )
         self._secret = identity.secret_in(credentials)
         self._transport = identity.new_transport()
         self._new_credential = partial(identity.credential_for, credentials, section.authority_url, self._transport)
@@ -88,7 +90,9 @@ class Session:
         """Read before a write, since a PUT would take over whatever has that name."""
         found = self.get(resource_id, **options)
         if found and not self.owns(found):
-            raise CloudRefusedError(f"{resource_id} exists without this installation's tag; remove it or restore the tag.")
+            raise CloudRefusedError(
+                f"{resource_id} exists without this installation's tag; remove it or restore the tag."
+            )
         return found
 
     def list_all(self, kind: str) -> list[Resource]:

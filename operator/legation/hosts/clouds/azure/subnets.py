@@ -24,7 +24,9 @@ def describe(session: Session, subnet_id: str) -> Network:
         raise CloudRefusedError(f"{subnet_id} is delegated to a service, so it takes no VMs; choose another subnet.")
     network = read(session, parsed[1])
     if not resources.same(network["location"].replace(" ", ""), section.location):
-        raise CloudRefusedError(f"{subnet_id} is in {network['location']}, not {section.location}; correct the class's location.")
+        raise CloudRefusedError(
+            f"{subnet_id} is in {network['location']}, not {section.location}; correct the class's location."
+        )
     session.list_all(resources.NAT)  # the shortest list that shows the resource group to be there and open to us
     return Network(
         subnet=subnet_id,

@@ -42,7 +42,9 @@ def translated(doing: str) -> Iterator[None]:
     except GoogleAuthError as error:
         if error.retryable or isinstance(error, TransportError) or isinstance(error.__cause__, TransportError):
             raise CloudBusyError(f"Cannot {doing} yet: no access token could be had. {_CHECK_IDENTITY}") from None
-        raise BadCredentialsError(f"Google Cloud gave no identity ({type(error).__name__}). {_CHECK_IDENTITY}") from None
+        raise BadCredentialsError(
+            f"Google Cloud gave no identity ({type(error).__name__}). {_CHECK_IDENTITY}"
+        ) from None
     except (OSError, ParseError) as error:
         raise CloudBusyError(f"Cannot {doing} yet: Compute Engine did not answer ({type(error).__name__}).") from None
 
@@ -78,7 +80,9 @@ def _from_reply(doing: str, error: Any) -> CloudBusyError | CloudRefusedError:
         return CloudThrottledError(f"Cannot {doing} yet: Compute Engine is throttling ({reason}).")
     if status == 408 or status >= 500:
         return CloudBusyError(f"Cannot {doing} yet: Compute Engine is unavailable ({reason}).")
-    kind = NotFoundError if status == 404 and first else CloudRefusedError  # a bare 404 comes from a proxy or a wrong endpoint
+    kind = (
+        NotFoundError if status == 404 and first else CloudRefusedError
+    )  # a bare 404 comes from a proxy or a wrong endpoint
     return kind(f"Cannot {doing}. {_explain(reason, first.get('message', 'No reason was given'))}")
 
 

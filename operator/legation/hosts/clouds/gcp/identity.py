@@ -27,7 +27,9 @@ class SingleRequest:
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         reply = self._request(*arguments, **{**options, "timeout": _TIMEOUT})
         if reply.status in (408, 429) or reply.status >= 500:
-            raise CloudBusyError(f"Cannot {self._doing} yet: Google Cloud is throttling or unavailable (HTTP {reply.status}).")
+            raise CloudBusyError(
+                f"Cannot {self._doing} yet: Google Cloud is throttling or unavailable (HTTP {reply.status})."
+            )
         return reply
 
 

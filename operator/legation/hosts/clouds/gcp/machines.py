@@ -3,7 +3,7 @@
 from typing import Any
 
 from legation.hosts.clouds.gcp import marks
-from legation.hosts.clouds.gcp.errors import ResourceBusyError, NotFoundError, failure_of, translated
+from legation.hosts.clouds.gcp.errors import NotFoundError, ResourceBusyError, failure_of, translated
 from legation.hosts.clouds.gcp.resources import LIMITS, path_of, pending, recent
 from legation.hosts.clouds.gcp.session import Session, project_of
 from legation.hosts.clouds.provider import Instance, Launch

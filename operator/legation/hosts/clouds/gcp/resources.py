@@ -9,7 +9,7 @@ from typing import Any
 
 from legation.api.names import digest
 from legation.hosts.clouds.gcp import marks
-from legation.hosts.clouds.gcp.errors import ResourceBusyError, NotFoundError, failure_of, translated
+from legation.hosts.clouds.gcp.errors import NotFoundError, ResourceBusyError, failure_of, translated
 from legation.hosts.clouds.provider import INSTALLATION, CloudRefusedError
 
 LIMITS = {"timeout": 15.0, "retry": None}
@@ -100,7 +100,9 @@ class Resources:
 
     def require_ours(self, resource: Any) -> None:
         if not self.owns(resource):
-            raise CloudRefusedError(f"{path_of(resource.self_link)} exists and is not this installation's. Remove or rename it.")
+            raise CloudRefusedError(
+                f"{path_of(resource.self_link)} exists and is not this installation's. Remove or rename it."
+            )
 
     @property
     def _signature(self) -> str:

@@ -16,7 +16,9 @@ def describe(session: Session, subnet: str) -> Network:
     """`egress_scope` is the subnetwork's full path, however the class writes it."""
     zone = session.section.zone
     if not (parts := _SUBNET.fullmatch(subnet)):
-        raise CloudRefusedError(f"Write subnetwork {subnet} as a name, or as projects/PROJECT/regions/REGION/subnetworks/NAME.")
+        raise CloudRefusedError(
+            f"Write subnetwork {subnet} as a name, or as projects/PROJECT/regions/REGION/subnetworks/NAME."
+        )
     project, region, name = parts[1] or session.section.project, parts[2] or session.region, parts[3]
     if region != session.region:
         raise CloudRefusedError(f"Subnetwork {subnet} is not in the region of {zone}. Correct the class's zone.")
@@ -29,7 +31,9 @@ def describe(session: Session, subnet: str) -> Network:
     with translated(f"read subnetwork {subnet}"):
         found = session.subnetworks.get(project=project, region=region, subnetwork=name, **LIMITS)
     if found.purpose not in _FOR_MACHINES or not found.ip_cidr_range:
-        raise CloudRefusedError(f"Subnetwork {subnet} cannot hold a host. Choose one with the purpose PRIVATE and an IPv4 range.")
+        raise CloudRefusedError(
+            f"Subnetwork {subnet} cannot hold a host. Choose one with the purpose PRIVATE and an IPv4 range."
+        )
     with translated(f"read zone {zone}"):
         session.zones.get(**session.zonal, **LIMITS)
     return Network(

@@ -6,9 +6,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from legation.api.change import Step
-from legation.errors import Blocked
 from legation.changeset import validation
 from legation.changeset.apply import merged
+from legation.errors import Blocked
 
 IN_A_CONTAINER = [
     {"securityContext": context}
@@ -59,11 +59,11 @@ def test_no_nesting_hides_a_privilege_from_a_patch_a_manifest_or_the_servers_res
         for pod in (harmless, harmless | asked)
     )
     screen(create={"manifest": before})
-    validation.screen_result(after, after)
+    validation.validate_result(after, after)
     for refused in (
         lambda: screen(create={"manifest": after}),
         lambda: screen(patch={"kind": kind, **NAMED, "patch": {"spec": nest(asked)}}),
-        lambda: validation.screen_result(before, after),
+        lambda: validation.validate_result(before, after),
     ):
         with pytest.raises(Blocked):
             refused()
@@ -94,7 +94,7 @@ def test_any_json_is_passed_or_refused_and_what_passes_gives_an_object_no_privil
         assert (error.reason, str(error)[:9]) == ("Refused", "steps[0] ")
         return
     after = merged(before, patch)
-    validation.screen_result(before, after)
+    validation.validate_result(before, after)
     assert (after["kind"], after["metadata"]["namespace"], after["metadata"]["name"]) == ("Pod", "shop", "a")
 
 

@@ -1,16 +1,19 @@
 """The cache, through the real client, against a scripted API server: these orders cannot be had from a real one."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
 from aiohttp import web
 
 from legation.kube import client as client_module
-from legation.kube import informer as store_module
+from legation.kube import handler_informer
+from legation.kube import informer as informer_module
 from legation.kube.client import Client
-from legation.kube.resources import CONFIG_MAPS
+from legation.kube.handler_informer import HandlerInformer
 from legation.kube.informer import Informer
+from legation.kube.resources import CONFIG_MAPS
 
 KEY = ("n", "a")
 
@@ -49,8 +52,8 @@ async def until(check):
             await asyncio.sleep(0.005)
 
 
-@pytest.fixture
-async def rig():
+@contextlib.asynccontextmanager
+async def scripted(kind):
     server, app = Server(), web.Application()
     app.router.add_route("*", "/{path:.*}", server.answer)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
@@ -63,9 +66,18 @@ async def rig():
         "clusters": [{"name": "c", "cluster": cluster}],
     }
     async with await Client.from_bytes(json.dumps(config).encode()) as client:
-        store = Informer(client, CONFIG_MAPS, lambda body: int(body["v"]))
+        store = kind(client, CONFIG_MAPS, lambda body: int(body["v"]))
         task = asyncio.create_task(store.run())
         await store.synced.wait()
+
+        yield server, store
+        task.cancel()
+    await runner.cleanup()
+
+
+@pytest.fixture
+async def rig():
+    async with scripted(Informer) as (server, store):
 
         async def send(*events):
             marker = f"marker{server.events.qsize()}{len(store.keys())}"
@@ -75,8 +87,16 @@ async def rig():
             await until(lambda: store.get(("n", marker)))
 
         yield server, store, send
-        task.cancel()
-    await runner.cleanup()
+
+
+@pytest.fixture
+async def handled(monkeypatch):
+    """An informer whose events come from a handler, which here is the test."""
+    monkeypatch.setattr(informer_module, "_JUST_LISTED_SECONDS", 0)
+    monkeypatch.setattr(handler_informer, "_SETTLE_SECONDS", 0.01)
+    monkeypatch.setattr(handler_informer, "_GRACE_SECONDS", 0.05)
+    async with scripted(HandlerInformer) as pair:
+        yield pair
 
 
 async def test_an_older_event_does_not_undo_our_write(rig):
@@ -100,7 +120,7 @@ async def test_a_late_reply_does_not_bring_back_what_the_watch_saw_go(rig):
     assert store.get(KEY) is None
 
 
-async def test_the_deletion_of_a_namesake_leaves_its_successor(rig):
+async def test_the_deletion_of_an_object_leaves_one_that_was_recreated_with_its_name(rig):
     _, store, send = rig
     store.update(thing(9, uid="u2"))
     await send(("DELETED", thing(8)))
@@ -128,7 +148,7 @@ async def test_after_410_the_list_is_the_truth(rig, items, expected):
 
 async def test_catching_up_brings_what_a_stalled_watch_has_missed(rig, monkeypatch):
     server, store, send = rig
-    monkeypatch.setattr(store_module, "_JUST_LISTED_SECONDS", 0)
+    monkeypatch.setattr(informer_module, "_JUST_LISTED_SECONDS", 0)
     await until(lambda: server.watches)
     server.missed = [{"type": "MODIFIED", "object": thing(7)}]
     await store.catch_up()
@@ -140,7 +160,7 @@ async def test_catching_up_brings_what_a_stalled_watch_has_missed(rig, monkeypat
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(client_module, "_WATCH_GRACE", 0.1 - store_module._WATCH_SECONDS)
+    monkeypatch.setattr(client_module, "WATCH_GRACE", 0.1 - informer_module.WATCH_SECONDS)
 
 
 async def test_a_silent_watch_is_replaced_and_does_not_count_as_alive(impatient, rig):
@@ -148,3 +168,70 @@ async def test_a_silent_watch_is_replaced_and_does_not_count_as_alive(impatient,
     heard_at = store.heard_at
     await until(lambda: len(server.watches) > 1)
     assert (set(server.watches), store.heard_at) == ({"5"}, heard_at)
+
+
+async def test_an_event_may_be_as_large_as_json_makes_an_object(rig):
+    _, store, send = rig
+    await send(("MODIFIED", thing(7, data="\x01" * (1536 << 10))))
+    assert store[KEY] == 7
+
+
+async def test_a_listener_that_fails_stops_neither_the_watch_nor_the_next_listener(rig, caplog):
+    _, store, send = rig
+    heard = []
+    store.listen(lambda *_: 1 / 0)
+    store.listen(lambda key, old, new: heard.append((key, new)))
+    await send(("MODIFIED", thing(7)))
+    assert (KEY, 7) in heard and "ZeroDivisionError" in caplog.text
+
+
+async def test_a_handlers_events_may_come_in_any_order_across_objects(handled):
+    _, store = handled
+    store.handle("ADDED", thing(9, uid="u2"))
+    store.handle("MODIFIED", thing(7))
+    store.handle("DELETED", thing(8))
+    assert store[KEY] == 9
+    store.handle("DELETED", thing(11, uid="u2"))
+    store.update(thing(10, uid="u2"))
+    store.handle("MODIFIED", thing(4, "listed-as-gone", "u3"))
+    assert store.keys() == []
+
+
+async def test_a_deletion_counts_even_if_a_later_list_has_come_first(handled):
+    _, store = handled
+    store.handle("DELETED", thing(5))
+    assert store.keys() == []
+
+
+async def test_a_deletion_that_kopf_lost_is_pruned_once_it_has_listed_again(handled):
+    server, store = handled
+    server.items, server.version = [thing(8, "b", "u2")], 8
+    store.handle(None, server.items[0])
+    await until(lambda: store.keys() == [("n", "b")])
+    await asyncio.sleep(0.1)
+    assert not store.stalled.is_set()
+
+
+@pytest.mark.parametrize(
+    ("items", "version", "expected"),
+    [([thing(7)], 7, 7), ([], 7, None), ([thing(2)], 3, 2)],
+    ids=["changed", "deleted", "etcd restored"],
+)
+async def test_a_new_leader_catches_up_by_a_list_and_notices_that_the_watch_is_stalled(
+    handled, items, version, expected
+):
+    server, store = handled
+    await store.catch_up()
+    await asyncio.sleep(0.1)
+    assert not store.stalled.is_set()
+    server.items, server.version = items, version
+    await store.catch_up()
+    assert store.get(KEY) == expected
+    await until(store.stalled.is_set)
+
+
+async def test_a_silent_watch_is_compared_with_a_list(monkeypatch):
+    monkeypatch.setattr(informer_module, "WATCH_SECONDS", 0.05)
+    async with scripted(HandlerInformer) as (server, store):
+        server.items, server.version = [thing(7)], 7
+        await until(lambda: store[KEY] == 7)

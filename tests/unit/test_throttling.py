@@ -12,7 +12,7 @@ async def test_calls_settle_at_what_a_cloud_allows_and_speed_up_when_it_allows_m
         began, allowance, throttled = clock[0], 0.0, 0
         for _ in range(count):
             before = clock[0]
-            await paced.turn()
+            await paced.wait()
             clock[0] += 0.001
             allowance = min(allowance + (clock[0] - before) * per_second, 2 * per_second)
             paced.note(throttled=allowance < 1)

@@ -1,0 +1,57 @@
+"""docs/conditions.md, from the docstrings of `Reason`."""
+
+import ast
+import inspect
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from legation.reasons import Reason
+
+_INTRODUCTION = """\
+# Conditions
+
+Every object has the condition `Ready`, which takes the reason of the first thing that is wrong. Most kinds then also show
+`Reconciling` while the cause may go away by itself, or `Stalled` if a person must act. A reason clears once its cause is
+fixed, unless a run or a change has ended with it or a host is in the [phase](hosts.md#phases) Error. A run that has ended
+is never tried again, so make another.
+
+| Kind | Condition | What it says |
+|---|---|---|
+| Target | Ready | The credential, unless those are off, and the charts, if there is a Registry, are up to date. It does not wait for the agent, and how each Release fares is [in the TargetReport](delivery.md#when-a-release-is-ready) |
+| | AgentCredentialReady, ReleasesRendered | Each of those two parts |
+| | AgentConnected | The agent's heartbeat is current |
+| | DeliveryKeyApplied | The cluster lacks its delivery key. It is shown only while false |
+| | WorkloadsRegistered, ChangesReady | SPIRE and changes work, for a Target with `spec.spire` or `spec.changes` |
+| Registry | PullSecretDelivered | Every cluster uses the login in `targetPullSecretRef`. Ready does not depend on it |
+| AgentHost | SpecApplied, RoutesReady | Nothing waits for the next start, and each range has its route |
+| | Upgraded, KubernetesReady | For a host with `agentReleaseRef` or `allowKubernetesWork` |
+| AgentHostClass | CredentialsValid, SubnetReady | The cloud accepts both. They are checked every ten minutes, and more often while they fail |
+| AgentRun | Ready | It is booked or has succeeded |
+| | Succeeded, OutputStored | The first appears when it ends, and the second only while it is false |
+
+## Reasons
+
+| Shown on | Reason | Meaning and remedy |
+|---|---|---|
+"""
+
+
+def meanings() -> Iterator[tuple[Reason, str, str]]:
+    """Each reason, the kinds that show it, and its meaning."""
+    (enum,) = ast.parse(inspect.getsource(Reason)).body
+    assert isinstance(enum, ast.ClassDef)
+    for member, following in pairwise([*enum.body, None]):
+        match member, following:
+            case ast.Assign(value=ast.Constant(value=str(value))), ast.Expr(value=ast.Constant(value=str(docstring))):
+                found = re.fullmatch(r"(?:((?:[A-Z]\w+, )*[A-Z]\w+|Any kind): )?(.+)", " ".join(docstring.split()))
+                assert found
+                yield Reason(value), found[1] or "", found[2]
+            case ast.Assign() as assignment, _:
+                raise SystemExit(f"reasons.py: `{ast.unparse(assignment)}` has no docstring")
+
+
+def page() -> str:
+    return _INTRODUCTION + "".join(
+        f"| {kinds} | `{reason}` | {text} |\n" for reason, kinds, text in meanings() if kinds
+    )

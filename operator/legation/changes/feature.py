@@ -1,0 +1,60 @@
+"""Cluster changes: their preview, approval and record."""
+
+from legation.api.change import ENDINGS, ClusterChange
+from legation.api.target import Target
+from legation.changes.admission import ChangeRules
+from legation.changes.dispatcher import ChangeDispatcher
+from legation.changes.logins import Logins
+from legation.changes.readiness import ReadinessReconciler
+from legation.changes.reconciler import ChangeReconciler
+from legation.changes.records import ChangeRecords
+from legation.changes.settings import ChangeSettings
+from legation.gateway.callers import Callers
+from legation.hub.attestation import Attestation
+from legation.hub.context import Hub
+from legation.hub.dispatch import Dispatcher
+from legation.hub.feature import Feature, Mutation, Route, Rule
+from legation.hub.watches import on_change, on_edit, on_missing_phase
+from legation.kube.controller import Controller, Hooks, Watch
+from legation.protocol import messages, work
+
+
+def setup(hub: Hub, settings: ChangeSettings, attestation: Attestation, callers: Callers) -> Feature[Dispatcher]:
+    cache, records, logins = hub.cache, ChangeRecords(hub.cache), Logins(hub, settings)
+    reconciler, rules = ChangeReconciler(hub, records, logins, settings), ChangeRules(hub, enabled=settings.enabled)
+    dispatcher = ChangeDispatcher(hub, records, logins, attestation, callers)
+    open_by_target = cache.changes.index(lambda change: None if change.status.phase in ENDINGS else change.target_key)
+    controllers = [
+        Controller(
+            name="changes",
+            watches=[
+                on_edit(cache.changes),
+                on_missing_phase(cache.changes),
+                on_change(records.informer, lambda stored: [stored.value.change]),
+                Watch(cache.targets, lambda key, *_: open_by_target.keys(key)),
+            ],
+            all_keys=lambda: {*cache.changes.keys(), *(stored.value.change for stored in records.informer)},
+            reconcile=reconciler.reconcile,
+            on_failure=hub.status.show_refusals(cache.changes),
+            workers=32,
+            group_workers=4,
+        ),
+        Controller(
+            name="changes-logins",
+            watches=[
+                on_edit(cache.targets, lambda target: [target.key] if target.spec.changes else []),
+                Watch(records.informer, lambda _, old, new: [new.value.target] if new and new.value.ending else []),
+            ],
+            all_keys=lambda: [target.key for target in cache.targets if target.spec.changes],
+            reconcile=ReadinessReconciler(hub, records, logins).reconcile,
+            group_workers=4,
+            max_backoff=60,
+        ),
+    ]
+    return Feature(
+        provides=dispatcher,
+        controllers=controllers,
+        rules=[Mutation(ClusterChange, rules.stamps), Rule(ClusterChange, rules.change), Rule(Target, rules.target)],
+        routes=[Route(messages.path("{id}", "change"), dispatcher.answer, work.MAX_BODY)],
+        hooks=Hooks(on_elected=lambda _: hub.results.changes_ready.clear(), on_exit=reconciler.finish),
+    )

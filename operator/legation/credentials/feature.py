@@ -1,0 +1,97 @@
+"""A Target's identity: minting, rotating, retiring and revoking its tokens."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from prometheus_client import REGISTRY
+
+from legation.api import conditions
+from legation.api.base import Key
+from legation.credentials import status
+from legation.credentials.identity import Identities, owners_of
+from legation.credentials.metrics import TokenMetrics
+from legation.credentials.reconciler import TargetReconciler
+from legation.credentials.settings import HubAccess
+from legation.credentials.tokens import Tokens
+from legation.hub.context import Hub
+from legation.hub.feature import Feature
+from legation.hub.reports import ReportSummary
+from legation.hub.watches import on_change
+from legation.kube.controller import Controller, Hooks, Service, Watch
+from legation.kube.lease import Handover
+
+_CA_POLL_SECONDS = 1
+
+
+def setup(hub: Hub, access: HubAccess | None) -> Feature[None]:
+    """`access` is None while agent credentials are switched off."""
+    cache, results, identities = hub.cache, hub.results, Identities(hub)
+    tokens = Tokens(hub, identities, access) if access else None
+    results.hub_digest.set(access.digest if access else None)
+    REGISTRY.register(TokenMetrics(cache.targets))
+
+    def is_urgent(key: Key) -> bool:
+        target = cache.targets.get(key)
+        return target is not None and identities.must_be_revoked(target)
+
+    def on_elected(handover: Handover) -> None:
+        results.credentials.clear()
+        identities.token_cache_delay.take_over(handover)
+        if access and access.refresh(at_once=True):  # a replica that stood by must not hand out the CA it started with
+            results.hub_digest.set(access.digest)
+
+    controller = Controller(
+        name="credentials",
+        watches=[
+            Watch(cache.targets),
+            Watch(cache.reports, partial(_unless_heartbeat, hub)),
+            *(on_change(informer, owners_of) for informer in identities.informers),
+            *([Watch(tokens.rejected)] if tokens else []),
+            Watch(results.hub_digest, lambda *_: cache.targets.keys()),
+            Watch(results.deliveries),
+            Watch(results.withdrawals),
+            Watch(results.workloads_registered),
+            Watch(results.changes_ready),
+        ],
+        all_keys=lambda: {*cache.targets.keys(), *identities.owners()},
+        reconcile=TargetReconciler(hub, identities, tokens).reconcile,
+        on_failure=hub.status.show_refusals(cache.targets),
+        workers=6,  # more would only queue in the API server, ahead of revocations and of people's writes
+        group_workers=3,
+        is_urgent=is_urgent,
+        runs_on_hold=True,
+    )
+    tasks: list[Callable[[], Coroutine[Any, Any, None]]] = (
+        [tokens.probe, partial(_follow_ca, hub, access)] if tokens and access else []
+    )
+    return Feature(
+        provides=None,
+        controllers=[controller],
+        services=[Service(task, runs_on_hold=True) for task in tasks],
+        hooks=Hooks(
+            on_synced=lambda: identities.token_cache_delay.start_watching(hub.now()),
+            on_elected=on_elected,
+            handover_note=lambda: identities.token_cache_delay.note(hub.now()),
+        ),
+    )
+
+
+def _unless_heartbeat(hub: Hub, key: Key, old: ReportSummary | None, new: ReportSummary | None) -> list[Key]:
+    """A plain heartbeat needs no reconcile: the one that is due when the last would be overdue will see it."""
+    if old and new and old.heard_at and new.heard_at and new.heard_at >= old.heard_at:
+        target = hub.cache.targets.get(key)
+        connected = target.status.condition(conditions.AGENT_CONNECTED) if target else None
+        in_time = status.connection(old, hub.now())[0].holds
+        if connected and connected.holds and in_time and replace(old, heard_at=new.heard_at) == new:
+            return []
+    return [key]
+
+
+async def _follow_ca(hub: Hub, access: HubAccess) -> None:
+    while True:
+        await asyncio.sleep(_CA_POLL_SECONDS)
+        if access.refresh():
+            hub.results.hub_digest.set(access.digest)

@@ -1,0 +1,115 @@
+"""Delivery: which Releases each Target gets, and its charts in the registry."""
+
+from legation.api.base import Key
+from legation.api.grant import ReferenceGrant
+from legation.api.registry import Registry
+from legation.api.release import ComponentVersion, Release
+from legation.api.target import Target
+from legation.delivery.admission import DeliveryRules
+from legation.delivery.bindings import BindingReconcilers
+from legation.delivery.delivery_keys import DeliveryKeys
+from legation.delivery.graph import Graph
+from legation.delivery.pull_secrets import PullSecrets
+from legation.delivery.reconciler import DeliveryReconciler
+from legation.delivery.records import DeliveryRecords
+from legation.delivery.registries import Registries
+from legation.delivery.registry_status import RegistryReconciler
+from legation.delivery.watches import Watches
+from legation.hub.attestation import Attestation
+from legation.hub.cloud_logins import CloudLogins
+from legation.hub.context import Hub
+from legation.hub.feature import Feature, Rule
+from legation.hub.watches import on_change, on_edit
+from legation.kube.controller import Controller, Hooks, Service, Watch
+from legation.kube.lease import Handover
+
+
+def setup(hub: Hub, attestation: Attestation, cloud_logins: CloudLogins) -> Feature[None]:
+    cache, results, show_refusals = hub.cache, hub.results, hub.status.show_refusals
+    graph, records, delivery_keys = Graph(hub), DeliveryRecords(hub), DeliveryKeys(hub)
+    registries, pull_secrets = Registries(hub, cloud_logins), PullSecrets(hub)
+    charts = DeliveryReconciler(hub, graph, records, delivery_keys, registries, pull_secrets, attestation)
+    bindings, watches, rules = BindingReconcilers(hub, graph), Watches(cache, graph), DeliveryRules(hub, cloud_logins)
+
+    def registry_of(key: Key) -> Key:
+        target = cache.targets.get(key)
+        return (target.registry_key if target else None) or (key[0], "")
+
+    def with_spire(*_: object) -> list[Key]:
+        return [target.key for target in cache.targets if target.spec.spire and target.registry_key]
+
+    def on_elected(_: Handover) -> None:
+        results.deliveries.clear()
+        results.withdrawals.clear()
+
+    controllers = [
+        Controller(
+            name="withdrawals",
+            watches=[on_change(records.informer, lambda entry: [entry[1].target])],
+            all_keys=records.targets,
+            reconcile=charts.publish_withdrawal,
+        ),
+        Controller(
+            name="delivery",
+            watches=[
+                *watches.of_targets(),
+                Watch(results.credentials),
+                Watch(attestation.published, with_spire),
+                Watch(pull_secrets.login_ids, lambda key, *_: cache.targets_by_registry.keys(key)),
+                Watch(delivery_keys.informer, lambda _, old, new: [old.target] if old and old != new else []),
+                Watch(records.informer, lambda _, old, new: [old[1].target] if old and not new else []),
+            ],
+            all_keys=lambda: {*cache.targets.keys(), *records.targets(), *delivery_keys.targets()},
+            reconcile=charts.reconcile,
+            workers=32,
+            group_of=registry_of,
+            group_workers=8,
+            max_backoff=60,
+        ),
+        Controller(
+            name="registries",
+            watches=[on_edit(cache.registries)],
+            all_keys=cache.registries.keys,
+            reconcile=RegistryReconciler(hub, registries, pull_secrets).reconcile,
+            on_failure=show_refusals(cache.registries),
+            group_workers=4,
+            max_backoff=10,
+        ),
+        Controller(
+            name="profiles",
+            watches=watches.of_profiles(),
+            all_keys=cache.profiles.keys,
+            reconcile=bindings.reconcile_profile,
+            on_failure=show_refusals(cache.profiles),
+            workers=4,
+        ),
+        Controller(
+            name="bindings",
+            watches=watches.of_bindings(),
+            all_keys=cache.bindings.keys,
+            reconcile=bindings.reconcile_binding,
+            on_failure=show_refusals(cache.bindings),
+            workers=8,
+        ),
+        Controller(
+            name="releases",
+            watches=watches.of_releases(),
+            all_keys=cache.releases.keys,
+            reconcile=bindings.reconcile_release,
+            on_failure=show_refusals(cache.releases),
+            workers=4,
+        ),
+    ]
+    return Feature(
+        provides=None,
+        controllers=controllers,
+        rules=[
+            Rule(Target, rules.target),
+            Rule(Release, rules.release),
+            Rule(ComponentVersion, rules.component),
+            Rule(Registry, rules.registry),
+            Rule(ReferenceGrant, rules.grant),
+        ],
+        services=[Service(registries.close_when_cancelled)],
+        hooks=Hooks(on_elected=on_elected),
+    )

@@ -1,0 +1,76 @@
+"""An Informer whose watch is Kopf's: the events come from a handler, and the lists are its own.
+
+Kopf does not say when its list is complete, loses deletions when it lists again, hides bookmarks from handlers, and
+keeps events in order only within one object. So this informer's own list is the start-up barrier. Later it compares a
+list of metadata with the cache: when Kopf has listed again, when no event has come for a while, and for a new leader.
+"""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+
+from legation.kube import informer
+from legation.kube.client import Client
+from legation.kube.informer import Informer
+from legation.kube.resources import Json, Resource, key_of
+from legation.kube.store import Salvage, T
+
+_SETTLE_SECONDS = 1  # after the last object of one of Kopf's lists
+_GRACE_SECONDS = 2  # for an event that was on its way while the list was read
+
+
+class HandlerInformer(Informer[T]):
+    def __init__(
+        self, client: Client, resource: Resource, parse: Callable[[Json], T], salvage: Salvage[T] | None = None
+    ) -> None:
+        super().__init__(client, resource, parse, salvage=salvage)
+        self.stalled = asyncio.Event()
+        """Set when the watch has missed a change and delivers nothing. Whoever replaces the watch clears it."""
+        self._events = 0
+        self._relisted_at: float | None = None
+
+    def handle(self, type: str | None, body: Json) -> None:
+        """Take one event. An object from one of Kopf's lists has no type."""
+        self._events, self.heard_at = self._events + 1, monotonic()
+        meta = body["metadata"]
+        if type is None:
+            self._relisted_at = monotonic()
+            self._interrupt()
+        if type == "DELETED":
+            self._deleted.add(meta["uid"])
+            if (entry := self._entries.get(key := key_of(body))) and entry.uid == meta["uid"]:
+                self._set(key, None)
+        elif int(meta["resourceVersion"]) > self._seen and self._is_news(body):
+            self._take(body)
+
+    async def _follow(self, *, after_failure: bool) -> None:
+        if not (after_failure or self._catching_up):
+            due = self._relisted_at + _SETTLE_SECONDS if self._relisted_at else self.heard_at + informer.WATCH_SECONDS
+            if due > monotonic():
+                async with self._until_interrupted():
+                    await asyncio.sleep(due - monotonic())
+                return
+        waiting, events, relisted_at = len(self._catching_up), self._events, self._relisted_at
+        if await self._is_behind():
+            await self._list()
+            if relisted_at is None and not after_failure:
+                asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._check_for_stall, events)
+        if self._relisted_at == relisted_at:
+            self._relisted_at = None
+        self.heard_at = monotonic()
+        self._caught_up(waiting)
+
+    async def _is_behind(self) -> bool:
+        before = dict(self._entries)
+        version, listed = await self.client.versions(self.resource)
+        for key, (uid, found) in listed.items():
+            entry = self._entries.get(key)
+            if uid not in self._deleted and (entry.version < found if entry else key not in self.unreadable):
+                return True
+        # An entry that is newer than the whole list is from before etcd was restored.
+        unchanged = ((key, entry) for key, entry in before.items() if self._entries.get(key) is entry)
+        return any(key not in listed or entry.version > version for key, entry in unchanged)
+
+    def _check_for_stall(self, events: int) -> None:
+        if self._events == events:
+            self.stalled.set()

@@ -1,0 +1,107 @@
+"""Runs a Kopf registry as one task of this process, with the operator's own connection settings."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import aiohttp
+import kopf
+
+from legation import net, tls
+from legation.kube import answers
+from legation.kube.client import Client
+
+_IDENTITY: Any = "legation"  # for peering, which is off. Without one Kopf looks up a user name, which a pod may lack
+
+
+class _Stream:
+    """A watch's body, with each event pruned to a depth that Python's JSON parser takes."""
+
+    def __init__(self, reader: aiohttp.StreamReader) -> None:
+        self._reader = reader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reader, name)
+
+    async def iter_chunked(self, size: int) -> AsyncIterator[bytes]:
+        async for line in answers.lines(self._reader.iter_any()):
+            yield answers.pruned(line) + b"\n"
+
+
+class _Response(aiohttp.ClientResponse):
+    """Whoever may write an object, even an agent, can nest its managedFields so deep that Kopf's watch would end."""
+
+    async def start(self, connection: Any) -> aiohttp.ClientResponse:
+        await super().start(connection)
+        self.content = _Stream(self.content)  # type: ignore[assignment]
+        return self
+
+    async def json(self, **_: Any) -> Any:
+        await super().json(loads=len)  # for its check of the content type, which Kopf relies on
+        return answers.parse(await self.read())
+
+
+class _NoDiffBase(kopf.AnnotationsDiffBaseStorage):
+    """Only change handlers need the copy of each object that Kopf would make at every event, and we have none."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
+def session_for(client: Client) -> aiohttp.ClientSession:
+    """It reads the token for each request, so Kopf need not log in again when the pod's token is rotated."""
+
+    async def authorize(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+        request.headers["Authorization"] = f"Bearer {await client.token()}"
+        return await send(request)
+
+    context = tls.client_context(client.config.authorities)
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=context),
+        proxy=net.proxy_for(client.server),
+        middlewares=[authorize],
+        response_class=_Response,
+    )
+
+
+def new_settings() -> kopf.OperatorSettings:
+    """With these, Kopf writes nothing to the API server."""
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.process.ultimate_exiting_timeout = None
+    settings.persistence.finalizer = "solar.opendefense.cloud/kopf"  # never added; Kopf removes the one of this name
+    settings.persistence.diffbase_storage = _NoDiffBase()
+    settings.networking.error_backoffs = (1,) * 60
+    settings.networking.connect_timeout = 5
+    return settings
+
+
+async def run(
+    registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings, client: Client, on_signal: Callable[[], object]
+) -> None:
+    """Run until cancelled, or until Kopf fails. Kopf takes over SIGTERM and SIGINT, which go to `on_signal` instead."""
+    logging.getLogger("kopf").setLevel(logging.CRITICAL)  # it logs each refusal and each reconnection as an error
+    async with session_for(client) as session:
+
+        @kopf.on.login(registry=registry)
+        async def login(**_: Any) -> kopf.AiohttpSession:
+            return kopf.AiohttpSession(server=client.server, aiohttp_session=session)
+
+        # `kopf.operator` would wait at the end for every task in the process, and hold up the handover of the Lease.
+        tasks = await kopf.spawn_tasks(
+            registry=registry, settings=settings, identity=_IDENTITY, standalone=True, clusterwide=True
+        )
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            done, _ = await asyncio.wait(tasks, timeout=3)
+            errors = [error for task in done if not task.cancelled() and (error := task.exception())]
+        if errors:
+            raise errors[0]
