@@ -159,7 +159,7 @@ async def test_the_operators_proxy_is_used_for_a_name_that_only_it_resolves(site
 
     monkeypatch.setattr(proxy, "resolve", unknown)
     with gate, serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Corporate)) as port:
-        monkeypatch.setenv("https_proxy", f"http://me:p%40ss@127.0.0.1:{port}")
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:p%40ss@127.0.0.1:{port}")
         assert (await get(site, url="https://git.example.com/site.git")).commit == site.head
     assert heard[0] == "CONNECT git.example.com:443 HTTP/1.1"
     assert f"Proxy-Authorization: Basic {base64.b64encode(b'me:p@ss').decode()}" in heard

@@ -118,16 +118,14 @@ def test_only_the_revoked_value_is_taken_and_the_operator_need_not_be_up_for_it(
 
 def test_the_chart_cannot_switch_the_local_class_on(hub, world):
     command, env = hub.processes.find("operator").cmdline(), hub.processes.find("operator").environ()
-    assert "sandbox" not in hub.hub.helm("template", "x", str(bundled.CHARTS / "legation")).replace(
-        "the sandbox offers", ""
-    )
+    assert "sandbox" not in hub.hub.helm("template", "x", str(bundled.CHARTS / "legation"))
     hub.stop("operator")
     hub.processes.start("operator", [argument for argument in command if not argument.startswith("--sandbox-dir")], env)
     try:
         hub.start_operator()
         refused(
             400,
-            "only by the sandbox",
+            "spec.local is not offered by this operator",
             hub.api.create,
             "AgentHostClass",
             "mine",

@@ -40,7 +40,8 @@ def rendered(*flags):
 
 
 def one(kind, *flags):
-    (body,) = (body for body in rendered(f"--set={ALL}", *flags) if body["kind"] == kind)
+    optional = (body for body in rendered(f"--set={ALL}", *flags) if body["metadata"]["name"] != "x-uninstall")
+    (body,) = (body for body in optional if body["kind"] == kind)
     return body
 
 

@@ -63,8 +63,7 @@ class Sweeper:
         return [
             Watch(self._hub.cache.host_classes, self._for_class),
             Watch(self._records.informer, self._for_host_record),
-            # The class may have left the place while its record was being written.
-            Watch(self._sweep_records.informer, lambda key, _, new: [key] if new and self._is_left(new.place) else []),
+            Watch(self._sweep_records.informer, self._for_sweep_record),
         ]
 
     def all_keys(self) -> list[Key]:
@@ -157,6 +156,10 @@ class Sweeper:
         if old is None or new is None or edited(old, new) or _is_checked(old) != _is_checked(new):
             return [key, *self._places_left_by(key[1])]
         return []
+
+    def _for_sweep_record(self, key: Key, *_: object) -> list[Key]:
+        """The class may have left the place while its record was being written."""
+        return [key] if (place := self._sweep_records.get(key)) and self._is_left(place) else []
 
     def _for_host_record(self, _: Key, old: StoredHost | None, new: StoredHost | None) -> list[Key]:
         if old and old.value.machine and not (new and new.value.machine):

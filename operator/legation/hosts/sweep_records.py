@@ -37,6 +37,10 @@ def _parse(body: Json) -> _Entry:
     return _Entry(body["metadata"]["uid"], record_format.loads(SweepRecord, body["data"][_DATA_KEY]))
 
 
+def _is_offered(place: SweepRecord) -> bool:
+    return any(cloud.name == place.account.cloud for cloud in clouds.registered())
+
+
 class SweepRecords:
     """A finalizer on the class would hold up its deletion while the operator is away, and would miss an edit."""
 
@@ -45,10 +49,11 @@ class SweepRecords:
         self.informer = hub.cache.watch_own(CONFIG_MAPS, _parse, _COMPONENT)
 
     def all(self) -> list[SweepRecord]:
-        return [entry.place for entry in self.informer]
+        """Without those of a cloud that this operator does not offer, which are left for one that does."""
+        return [entry.place for entry in self.informer if _is_offered(entry.place)]
 
     def get(self, key: Key) -> SweepRecord | None:
-        return entry.place if (entry := self.informer.get(key)) else None
+        return entry.place if (entry := self.informer.get(key)) and _is_offered(entry.place) else None
 
     def key_of(self, place: SweepRecord) -> Key:
         return self._namespace, place.name
