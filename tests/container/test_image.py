@@ -64,7 +64,7 @@ def test_several_platforms_are_pushed_as_one_index(engine, hub, tmp_path):
     settings = {"CONTAINER_TOOL": shlex.join(engine), "BUILD_FLAGS": f"--file={dockerfile}", "PLAIN_HTTP": "1"}
     make = ["make", "--silent", "--no-print-directory", "images", "push", f"REGISTRY={registry}"]
     try:
-        printed = run(*make, "PLATFORMS=linux/amd64,linux/arm64", env=env | settings, cwd=containers.ROOT).stdout
+        printed = run(*make, "PLATFORMS=linux/amd64,linux/arm64", env=os.environ | settings, cwd=containers.ROOT).stdout
     finally:
         built = (f"{registry}/{name}:{__version__}-{arch}" for name in IMAGES for arch in ("amd64", "arm64"))
         run(*engine, "rmi", *built, check=False)

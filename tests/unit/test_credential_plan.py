@@ -22,12 +22,12 @@ def body(**metadata):
 def secret(serial, issued=0, answers=None):
     """One hour long."""
     marks = {children.TOKEN_ID: f"id{serial}", children.EXPIRES_AT: times.stamp(at(issued + 60))}
-    marks |= {children.ROTATION: plan.request_mark(answers)} if answers is not None else {}
+    marks |= {children.ROTATION: plan.request_digest(answers)} if answers is not None else {}
     claims = Claims(f"id{serial}", at(issued), at(issued + 60), "", "", "", "")
     return children.TokenSecret.parse(body(annotations=marks), serial=serial, claims=claims)
 
 
-def blank(serial):
+def empty(serial):
     return children.TokenSecret.parse(body(), serial=serial)
 
 
@@ -39,12 +39,12 @@ def report(token=None, *releases, **more):
     ("secrets", "last", "asked", "minute", "expected"),
     [
         pytest.param([], 0, None, 0, Mint(1, "First"), id="nothing yet"),
-        pytest.param([blank(1)], 0, None, 0, Mint(1, "First"), id="a crash left an empty Secret"),
+        pytest.param([empty(1)], 0, None, 0, Mint(1, "First"), id="a crash left an empty Secret"),
         pytest.param([secret(1)], 1, None, 47.99, Keep(at(48)), id="kept until due"),
         pytest.param([secret(1)], 1, None, 48, Mint(2, "Renewal"), id="renewed exactly when due"),
         pytest.param([secret(1)], 1, "a", 0, Mint(2, "Requested"), id="a new value"),
         pytest.param([secret(1)], 1, "", 0, Mint(2, "Requested"), id="an empty value is a value"),
-        pytest.param([secret(1), blank(2)], 1, "a", 0, Mint(2, "Requested"), id="a crash in a rotation"),
+        pytest.param([secret(1), empty(2)], 1, "a", 0, Mint(2, "Requested"), id="a crash in a rotation"),
         pytest.param([secret(2, answers="a")], 0, "a", 0, Keep(at(48)), id="a handled value, with no status"),
         pytest.param([secret(2, answers="a")], 2, None, 0, Keep(at(48)), id="the annotation is removed"),
         pytest.param([secret(9), secret(10)], 0, "a", 0, Mint(11, "Requested"), id="ten is more than nine"),
@@ -62,7 +62,7 @@ def test_an_older_token_never_stands_in_for_a_dead_one():
 
 
 @pytest.mark.parametrize(
-    ("seen", "carriers", "proven"),
+    ("seen", "token_revisions", "proven"),
     [
         pytest.param(report("id2"), {}, True, id="by hand"),
         pytest.param(None, {}, False, id="no report"),
@@ -73,7 +73,7 @@ def test_an_older_token_never_stands_in_for_a_dead_one():
         pytest.param(report("id2", ("a", "1", None)), {"a": "2"}, False, id="the old revision"),
         pytest.param(report("id2", ("a", "2", "Failed")), {"a": "2"}, False, id="not ready"),
         pytest.param(report("id2", ("a", "2", None)), {"a": None}, False, id="the push failed"),
-        pytest.param(report("id2", ("a", "2", None)), {"a": "2", "b": "2"}, False, id="one of two carriers"),
+        pytest.param(report("id2", ("a", "2", None)), {"a": "2", "b": "2"}, False, id="one of two Releases"),
     ],
 )
 def test_proof(seen, token_revisions, proven):
@@ -82,7 +82,7 @@ def test_proof(seen, token_revisions, proven):
 
 @pytest.mark.parametrize(("proven", "minute", "gone"), [(False, 59, []), (False, 60, [1]), (True, 50, [1, 2])])
 def test_retirement(proven, minute, gone):
-    secrets = [secret(1), secret(2, issued=10), secret(3, issued=48), blank(4)]
+    secrets = [secret(1), secret(2, issued=10), secret(3, issued=48), empty(4)]
     assert [held.serial for held in plan.plan_retirement(secrets, secrets[2], proven=proven, now=at(minute))] == gone
 
 

@@ -30,6 +30,7 @@ class Server:
     def __init__(self):
         self.items, self.version = [thing(5)], 5
         self.events, self.watches, self.missed = asyncio.Queue(), [], []
+        self.silent = False
 
     async def answer(self, request):
         if request.method == "DELETE":
@@ -39,7 +40,7 @@ class Server:
         self.watches.append(request.query["resourceVersion"])
         stream = web.StreamResponse()
         await stream.prepare(request)
-        if request.query["timeoutSeconds"] == "1":
+        if request.query["timeoutSeconds"] == "1" and not self.silent:
             await stream.write(b"".join(json.dumps(event).encode() + b"\n" for event in self.missed))
             return stream
         while True:
@@ -165,9 +166,9 @@ def impatient(monkeypatch):
 
 async def test_a_silent_watch_is_replaced_and_does_not_count_as_alive(impatient, rig):
     server, store, _ = rig
-    heard_at = store.heard_at
+    server.silent, confirmed_at = True, store.confirmed_at
     await until(lambda: len(server.watches) > 1)
-    assert (set(server.watches), store.heard_at) == ({"5"}, heard_at)
+    assert (set(server.watches), store.confirmed_at) == ({"5"}, confirmed_at)
 
 
 async def test_an_event_may_be_as_large_as_json_makes_an_object(rig):

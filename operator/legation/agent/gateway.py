@@ -65,7 +65,6 @@ class GatewayClient:
         self._settings = settings
         self._spire_socket = home.absolute() / SPIRE_SOCKET
         self.tls = tls_for(settings.trust)
-        """Connections are pooled by this, so another means new connections from the next request on."""
         self._session = aiohttp.ClientSession(
             timeout=_TIMEOUT,
             proxy=proxy_for(self._via),
@@ -78,6 +77,10 @@ class GatewayClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
+
+    def use_trust(self, trust: Trust) -> None:
+        """Connections are pooled by their TLS context, so the next request opens a new one."""
+        self.tls = tls_for(trust)
 
     async def call(
         self, action: messages.Action, message: Model, keys: signing.PrivateKeys, tls: ssl.SSLContext | None = None

@@ -53,7 +53,7 @@ class Updates:
             log.info("Took up the settings %s", update.trust.digest)
 
     def _use(self, trust: Trust) -> None:
-        self._gateway.tls = tls_for(trust)
+        self._gateway.use_trust(trust)
         authorities = pki.certificates_in(trust.ca_bundle.encode())
         self._known: Json = {
             "settings_digest": trust.digest,

@@ -57,7 +57,7 @@ class View:
 
     @property
     def is_stale(self) -> bool:
-        return any(monotonic() - store.heard_at > _SILENCE_SECONDS for store in self._stores.values())
+        return any(monotonic() - store.confirmed_at > _SILENCE_SECONDS for store in self._stores.values())
 
     def all(self, kind: type[Kind]) -> list[Kind]:
         if kind not in self._derived:

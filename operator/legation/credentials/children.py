@@ -81,7 +81,7 @@ class TokenSecret(Child):
         return self.annotations.get(TOKEN_ID)
 
     @property
-    def blank(self) -> bool:
+    def is_empty(self) -> bool:
         """Made for a token that a crash or an error kept from being written."""
         return TOKEN_ID not in self.annotations and not self.kubeconfig_digest and not self.terminating
 

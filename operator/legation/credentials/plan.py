@@ -30,13 +30,13 @@ def renew_at(claims: Claims) -> datetime:
     return (claims.issued_at + (claims.expires_at - claims.issued_at) * 0.8).replace(microsecond=0)
 
 
-def request_mark(request: str) -> str:
+def request_digest(request: str) -> str:
     """How a value of the rotate annotation, which may be of any length, is recorded on a Secret."""
     return names.digest(request, length=32)
 
 
 def newest_minted(secrets: Sequence[TokenSecret]) -> TokenSecret | None:
-    return max((secret for secret in secrets if not secret.blank), key=lambda secret: secret.serial, default=None)
+    return max((secret for secret in secrets if not secret.is_empty), key=lambda secret: secret.serial, default=None)
 
 
 def usable(
@@ -59,14 +59,14 @@ def plan_minting(
 ) -> Mint | Keep:
     newest = newest_minted(secrets)
     used = max(last_serial, newest.serial if newest else 0)
-    serial = max([used + 1, *(secret.serial for secret in secrets if secret.blank)])
+    serial = max([used + 1, *(secret.serial for secret in secrets if secret.is_empty)])
     if current is None or current.claims is None:
         return Mint(serial, "Replaced" if used else "First")
     if current.recipient != recipient:
         return Mint(serial, "Recipient")
     if current.claims.id == withdrawn:
         return Mint(serial, "Withdrawn")
-    if request is not None and request_mark(request) != current.annotations.get(ROTATION):
+    if request is not None and request_digest(request) != current.annotations.get(ROTATION):
         return Mint(serial, "Requested")
     due = renew_at(current.claims)
     return Keep(until=due) if now < due else Mint(serial, "Renewal")
@@ -99,12 +99,12 @@ def unprovable_token(withdrawal: Withdrawal | None, *, delivered: bool, silent: 
 
 
 def plan_retirement(
-    secrets: Sequence[TokenSecret], current: TokenSecret, *, proven: bool, now: datetime, given_up: str | None = None
+    secrets: Sequence[TokenSecret], current: TokenSecret, *, proven: bool, now: datetime, unprovable: str | None = None
 ) -> list[TokenSecret]:
     """Without proof only Secrets that can serve nobody go, which bounds their number while a Target is offline.
 
-    So do the one with the token `given_up`, and those before it.
+    So do the one with the token `unprovable`, and those before it.
     """
-    last = max((secret.serial for secret in secrets if given_up and secret.token_id == given_up), default=0)
+    last = max((secret.serial for secret in secrets if unprovable and secret.token_id == unprovable), default=0)
     older = (secret for secret in secrets if secret.serial < current.serial)
-    return [s for s in older if proven or s.serial <= last or s.blank or s.terminating or s.expired(now)]
+    return [s for s in older if proven or s.serial <= last or s.is_empty or s.terminating or s.expired(now)]

@@ -152,9 +152,9 @@ class TargetReconciler:
         missing = plan.missing_proof(current, report, delivered.token_revisions if delivered else None)
         withdrawal, has_receiver = self._hub.results.withdrawals.get(target.key) or (None, False)
         silent = status.connection(report, now)[0].reason == Reason.HEARTBEAT_MISSED
-        given_up = plan.unprovable_token(withdrawal, delivered=has_receiver, silent=silent)
+        unprovable = plan.unprovable_token(withdrawal, delivered=has_receiver, silent=silent)
         secrets = self._identities.secrets_of(target.key)
-        retired = plan.plan_retirement(secrets, current, proven=missing is None, now=now, given_up=given_up)
+        retired = plan.plan_retirement(secrets, current, proven=missing is None, now=now, unprovable=unprovable)
         for secret in retired:
             await self._identities.secrets.delete(secret.key, secret.uid)
             message = f"Deleted Secret {secret.key[1]}, whose token is no longer in use."

@@ -51,7 +51,7 @@ def issued(current: TokenSecret, claims: Claims, asked: timedelta, awaited: str 
 def credential(target: Target, current: TokenSecret, claims: Claims, previous: int) -> AgentCredential:
     request, known = target.rotation_request, target.status.agent_credential
     handled = known.last_handled_rotation if known else None
-    if request is not None and current.annotations.get(ROTATION) == plan.request_mark(request):
+    if request is not None and current.annotations.get(ROTATION) == plan.request_digest(request):
         handled = request[:256]
     return AgentCredential(
         secret_name=current.key[1],

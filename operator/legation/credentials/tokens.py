@@ -67,7 +67,7 @@ class Tokens:
             return
         key = target.metadata.namespace, credential.secret_name
         cached = self._identities.secrets.get(key)
-        if cached is not None and not cached.blank:
+        if cached is not None and not cached.is_empty:
             return
         body = await self._hub.client.get(resources.SECRETS, key)
         if body is not None and TokenSecret.read(body).ours:
@@ -79,7 +79,7 @@ class Tokens:
             _seal(b"", recipient, target)  # no token is minted that could not be delivered
         previous = plan.newest_minted(self._identities.secrets_of(target.key))
         secret = await self._identities.ensure(self._identities.secrets, children.secret(target, serial))
-        if not secret.blank:
+        if not secret.is_empty:
             return  # the cache was behind
         account = target.metadata.namespace, names.identity(target.metadata.name)
         token = await self._hub.client.request_token(account, self._access.token_ttl, (secret.key[1], secret.uid))
@@ -90,7 +90,7 @@ class Tokens:
             children.EXPIRES_AT: times.stamp(claims.expires_at),
         }
         if target.rotation_request is not None:
-            record[children.ROTATION] = plan.request_mark(target.rotation_request)
+            record[children.ROTATION] = plan.request_digest(target.rotation_request)
         elif previous is not None and children.ROTATION in previous.annotations:
             record[children.ROTATION] = previous.annotations[children.ROTATION]  # Flux may put that value back
         patch = self._filled({"metadata": {"annotations": record}}, target, token, recipient)

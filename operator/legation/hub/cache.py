@@ -83,11 +83,11 @@ class Cache:
 
     def _watch_kind(self, kind: type[Kind]) -> Informer[Kind]:
         parse = partial(_parse, kind)
-        return self._add(Informer(self.client, resource_of(kind), parse, salvage=partial(_salvage, kind)))
+        return self._add(Informer(self.client, resource_of(kind), parse, fallback=partial(_with_last_spec, kind)))
 
     def _fed_by_kopf(self, kind: type[Kind]) -> HandlerInformer[Kind]:
         parse = partial(_parse, kind)
-        return self._add(HandlerInformer(self.client, resource_of(kind), parse, partial(_salvage, kind)))
+        return self._add(HandlerInformer(self.client, resource_of(kind), parse, partial(_with_last_spec, kind)))
 
     def _add(self, informer: Added) -> Added:
         self.informers.append(informer)
@@ -101,7 +101,7 @@ def _parse(kind: type[Kind], body: Json) -> Kind:
         return interned(kind.model_validate({name: part for name, part in body.items() if name != "status"}))
 
 
-def _salvage(kind: type[Kind], body: Json, last: Kind | None) -> Kind | None:
+def _with_last_spec(kind: type[Kind], body: Json, last: Kind | None) -> Kind | None:
     """The last readable spec with the new metadata, which holds any revocation.
 
     An agent that never had a readable spec is cached with an empty one, and only while it is revoked.

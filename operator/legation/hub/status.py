@@ -64,7 +64,7 @@ class StatusWriter:
         store.update(body)
         details = [condition for condition in stamped if condition.type not in _SUMMARIES]
         for new in details or stamped:
-            if _is_news(known.condition(new.type), new):
+            if _deserves_event(known.condition(new.type), new):
                 self.event(subject, new.reason, new.message, warning=not new.holds)
 
     def event(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
@@ -100,7 +100,7 @@ def _replacing_ready(fresh: Iterable[Condition], error: Blocked) -> list[Conditi
     return [*not_ready(error), *(condition for condition in fresh if condition.type not in _SUMMARIES)]
 
 
-def _is_news(old: Condition | None, new: Condition) -> bool:
+def _deserves_event(old: Condition | None, new: Condition) -> bool:
     if new.type in (RECONCILING, STALLED) or new.reason in conditions.UNREMARKABLE:
         return False
     if new.holds:

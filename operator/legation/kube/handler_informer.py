@@ -13,7 +13,7 @@ from legation.kube import informer
 from legation.kube.client import Client
 from legation.kube.informer import Informer
 from legation.kube.resources import Json, Resource, key_of
-from legation.kube.store import Salvage, T
+from legation.kube.store import Fallback, T
 
 _SETTLE_SECONDS = 1  # after the last object of one of Kopf's lists
 _GRACE_SECONDS = 2  # for an event that was on its way while the list was read
@@ -21,9 +21,9 @@ _GRACE_SECONDS = 2  # for an event that was on its way while the list was read
 
 class HandlerInformer(Informer[T]):
     def __init__(
-        self, client: Client, resource: Resource, parse: Callable[[Json], T], salvage: Salvage[T] | None = None
+        self, client: Client, resource: Resource, parse: Callable[[Json], T], fallback: Fallback[T] | None = None
     ) -> None:
-        super().__init__(client, resource, parse, salvage=salvage)
+        super().__init__(client, resource, parse, fallback=fallback)
         self.stalled = asyncio.Event()
         """Set when the watch has missed a change and delivers nothing. Whoever replaces the watch clears it."""
         self._events = 0
@@ -31,7 +31,7 @@ class HandlerInformer(Informer[T]):
 
     def handle(self, type: str | None, body: Json) -> None:
         """Take one event. An object from one of Kopf's lists has no type."""
-        self._events, self.heard_at = self._events + 1, monotonic()
+        self._events, self.confirmed_at = self._events + 1, monotonic()
         meta = body["metadata"]
         if type is None:
             self._relisted_at = monotonic()
@@ -40,12 +40,14 @@ class HandlerInformer(Informer[T]):
             self._deleted.add(meta["uid"])
             if (entry := self._entries.get(key := key_of(body))) and entry.uid == meta["uid"]:
                 self._set(key, None)
-        elif int(meta["resourceVersion"]) > self._seen and self._is_news(body):
-            self._take(body)
+        elif int(meta["resourceVersion"]) > self._seen and self._is_newer(body):
+            self._put(body)
 
     async def _follow(self, *, after_failure: bool) -> None:
         if not (after_failure or self._catching_up):
-            due = self._relisted_at + _SETTLE_SECONDS if self._relisted_at else self.heard_at + informer.WATCH_SECONDS
+            due = (
+                self._relisted_at + _SETTLE_SECONDS if self._relisted_at else self.confirmed_at + informer.WATCH_SECONDS
+            )
             if due > monotonic():
                 async with self._until_interrupted():
                     await asyncio.sleep(due - monotonic())
@@ -57,7 +59,7 @@ class HandlerInformer(Informer[T]):
                 asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._check_for_stall, events)
         if self._relisted_at == relisted_at:
             self._relisted_at = None
-        self.heard_at = monotonic()
+        self.confirmed_at = monotonic()
         self._caught_up(waiting)
 
     async def _is_behind(self) -> bool:

@@ -9,7 +9,7 @@ from time import monotonic
 from legation.backoff import Backoff
 from legation.kube.client import ApiError, Client
 from legation.kube.resources import Json, Key, Resource, key_of
-from legation.kube.store import Entry, Salvage, Store, T
+from legation.kube.store import Entry, Fallback, Store, T
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +26,12 @@ class Informer(Store[T]):
         parse: Callable[[Json], T],
         namespace: str = "",
         *,
-        salvage: Salvage[T] | None = None,
+        fallback: Fallback[T] | None = None,
         **selectors: str,
     ) -> None:
-        super().__init__(client, resource, parse, salvage)
+        super().__init__(client, resource, parse, fallback)
         self.synced = asyncio.Event()
-        self.heard_at = monotonic()
+        self.confirmed_at = monotonic()
         """When the store last proved to be current."""
         self._namespace = namespace
         self._selectors = selectors
@@ -78,8 +78,8 @@ class Informer(Store[T]):
                 # Versions run backwards when etcd is restored, so the list overrules whatever is older than itself.
                 overruled = entry is not None and entry is before.get(key) and entry.version != found
                 self._deleted -= {meta["uid"]} & deleted_before
-                if overruled or self._is_news(body):
-                    self._take(body)
+                if overruled or self._is_newer(body):
+                    self._put(body)
         self._deleted -= deleted_before
         self._seen, self._listed_at = version, monotonic()
         self._finish_list(before, listed)
@@ -88,7 +88,7 @@ class Informer(Store[T]):
         for key, entry in before.items():
             if key not in listed and self._entries.get(key) is entry:
                 self._set(key, None)
-        self.heard_at = monotonic()
+        self.confirmed_at = monotonic()
         self.synced.set()
 
     async def _follow(self, *, after_failure: bool) -> None:
@@ -104,14 +104,14 @@ class Informer(Store[T]):
         since = str(self._seen)
         async for event in self.client.watch(self.resource, self._namespace, since, seconds, **self._selectors):
             body = event["object"]
-            self._seen, self.heard_at = int(body["metadata"]["resourceVersion"]), monotonic()
+            self._seen, self.confirmed_at = int(body["metadata"]["resourceVersion"]), monotonic()
             if event["type"] == "DELETED":
                 self._deleted.discard(body["metadata"]["uid"])
                 if (entry := self._entries.get(key := key_of(body))) and entry.version <= self._seen:
                     self._set(key, None)
-            elif event["type"] != "BOOKMARK" and self._is_news(body):
-                self._take(body)
-        self.heard_at = monotonic()
+            elif event["type"] != "BOOKMARK" and self._is_newer(body):
+                self._put(body)
+        self.confirmed_at = monotonic()
 
     def _caught_up(self, count: int) -> None:
         for caught_up in self._catching_up[:count]:

@@ -92,7 +92,7 @@ class Manager:
 
     def _silent_watch(self) -> str | None:
         for informer in self._informers:
-            if monotonic() - informer.heard_at > _SILENT_WATCH_SECONDS:
+            if monotonic() - informer.confirmed_at > _SILENT_WATCH_SECONDS:
                 return f"the watch on {informer.resource.plural} has not worked for {_SILENT_WATCH_SECONDS} s"
         return None
 

@@ -10,7 +10,7 @@ from legation.kube.resources import Json, Key, Resource, key_of
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-Salvage = Callable[[Json, T | None], T | None]
+Fallback = Callable[[Json, T | None], T | None]
 """Given an object that cannot be parsed and its last readable form, returns what to cache in its place."""
 
 
@@ -47,14 +47,14 @@ class Store(Generic[T]):
     """`parse` keeps what is needed of each object. An Informer fills the store from the API server."""
 
     def __init__(
-        self, client: Client, resource: Resource, parse: Callable[[Json], T], salvage: Salvage[T] | None = None
+        self, client: Client, resource: Resource, parse: Callable[[Json], T], fallback: Fallback[T] | None = None
     ) -> None:
         self.client = client
         self.resource = resource
         self.parse = parse
         self.unreadable: set[Key] = set()
         """The objects whose latest form could not be parsed."""
-        self._salvage = salvage
+        self._fallback = fallback
         self._entries: dict[Key, Entry[T]] = {}
         self._listeners: list[Callable[[Key, T | None, T | None], None]] = []
         self._seen = 0  # the store reflects every change up to this resourceVersion
@@ -110,16 +110,16 @@ class Store(Generic[T]):
     def update(self, body: Json) -> T:
         """Take in an object that came from the API server by another way than the watch."""
         key, meta = key_of(body), body["metadata"]
-        is_news = int(meta["resourceVersion"]) > self._seen and self._is_news(body)
-        if is_news:
-            self._take(body)
-        return self[key] if key in self._entries and (is_news or key in self.unreadable) else self.parse(body)
+        is_newer = int(meta["resourceVersion"]) > self._seen and self._is_newer(body)
+        if is_newer:
+            self._put(body)
+        return self[key] if key in self._entries and (is_newer or key in self.unreadable) else self.parse(body)
 
-    def _is_news(self, body: Json) -> bool:
+    def _is_newer(self, body: Json) -> bool:
         meta, entry = body["metadata"], self._entries.get(key_of(body))
         return meta["uid"] not in self._deleted and (entry is None or entry.version < int(meta["resourceVersion"]))
 
-    def _take(self, body: Json) -> None:
+    def _put(self, body: Json) -> None:
         key, meta = key_of(body), body["metadata"]
         value: T | None
         try:
@@ -129,7 +129,7 @@ class Store(Generic[T]):
             log.error("%s %s/%s cannot be read (%s)", self.resource.kind, *key, type(error).__name__)
             entry = self._entries.get(key)
             last = entry.value if entry and entry.uid == meta["uid"] else None
-            value = self._salvage(body, last) if self._salvage else last
+            value = self._fallback(body, last) if self._fallback else last
             self.unreadable.add(key)
         if value is not None:
             self._set(key, Entry(int(meta["resourceVersion"]), meta["uid"], value))
