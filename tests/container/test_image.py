@@ -61,7 +61,11 @@ def test_several_platforms_are_pushed_as_one_index(engine, hub, tmp_path):
     registry, env = f"{hub.registry}/platforms", hub.world().env
     stages = (f"FROM scratch AS {name}\nCOPY LICENSE /{name}\n" for name in IMAGES)
     (dockerfile := tmp_path / "Dockerfile").write_text("".join(stages))
-    settings = {"CONTAINER_TOOL": shlex.join(engine), "BUILD_FLAGS": f"--file={dockerfile}", "PLAIN_HTTP": "1"}
+    settings = {
+        "CONTAINER_TOOL": shlex.join(engine),
+        "BUILD_FLAGS": f"--no-cache --file={dockerfile}",
+        "PLAIN_HTTP": "1",
+    }
     make = ["make", "--silent", "--no-print-directory", "images", "push", f"REGISTRY={registry}"]
     try:
         printed = run(*make, "PLATFORMS=linux/amd64,linux/arm64", env=os.environ | settings, cwd=containers.ROOT).stdout

@@ -3,6 +3,7 @@
 import base64
 import importlib
 import json
+import time
 from datetime import timedelta
 from functools import partial
 
@@ -111,6 +112,7 @@ def test_a_host_that_loses_somebody_elses_nat_is_not_given_a_shared_one_of_ours(
     boot(cloud, host := in_cloud(subnet=cloud.open_subnet))
     route = cloud.account.default_route(cloud.open_subnet)
     cloud.account.ec2.delete_route(route.route_table.id, route.destination_cidr_block)
+    time.sleep(0.5)  # the launch's answer, that no NAT is needed, is reused for so long
     host.falls_silent()
     host.reason("SubnetShared")
     assert host.status["phase"] == "Offline"
