@@ -23,7 +23,7 @@ RUN echo 'legation:x:65532:65532::/tmp:/bin/sh' >>/etc/passwd && echo 'legation:
 
 FROM for-ansible AS for-agent
 RUN pip install --no-cache-dir --constraint /opt/requirements.lock \
-    aiohttp cronsim jsonpatch kubernetes orjson psutil pydantic pyjwt typer tzdata uvloop
+    aiohttp aiohttp-socks cronsim jsonpatch kubernetes orjson prometheus-client psutil pydantic pyjwt typer tzdata uvloop
 
 FROM for-agent AS for-operator
 RUN command -v git || { apt-get update && apt-get install --yes --no-install-recommends git && rm -r /var/lib/apt/lists/*; }
