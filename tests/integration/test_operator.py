@@ -253,7 +253,12 @@ def test_the_webhooks_certificate_is_repaired(hub, world, damage):
     assert (hub.system.get("Secret", TLS)["data"]["ca.key"] == before["ca.key"]) == (damage != "delete")
 
 
-def test_a_certificate_that_somebody_else_manages_is_served_and_renewed_but_never_written(hub, world):
+@pytest.mark.parametrize("replica", ["new", "from before the upgrade"])
+def test_a_certificate_that_somebody_else_manages_is_served_and_renewed_but_never_written(hub, world, replica):
+    def inject_from(certificate):
+        annotations = {"cert-manager.io/inject-ca-from": certificate}
+        hub.api.patch("ValidatingWebhookConfiguration", "solar", {"metadata": {"annotations": annotations}})
+
     def issue():
         """What cert-manager and its CA injector do."""
         validity = {"now": times.now(), "lifetime": timedelta(days=1)}
@@ -272,11 +277,13 @@ def test_a_certificate_that_somebody_else_manages_is_served_and_renewed_but_neve
     hub.stop("operator")
     hub.system.delete("Secret", TLS)
     try:
-        hub.processes.start("operator", [*command, "--no-own-certificate"], env)
+        inject_from(None if replica == "new" else "legation-system/solar-webhook")
+        hub.processes.start("operator", [*command, *["--no-own-certificate"] * (replica == "new")], env)
         for name in ("first", "renewed"):
             data = issue()
             eventually(lambda name=name: world.component(name))
             assert decoded(hub.system.get("Secret", TLS)) == data
     finally:
         with hub.operator_down():
+            inject_from(None)
             hub.system.delete("Secret", TLS)

@@ -21,6 +21,8 @@ from legation.kube import resources, secrets
 from legation.kube.controller import Controller, Watch
 from legation.kube.health import CERTIFICATE_EXPIRY
 
+_INJECT_CA_FROM = "cert-manager.io/inject-ca-from"
+
 
 def renewed(data: Mapping[str, bytes], hosts: Sequence[str], now: datetime) -> dict[str, bytes]:
     """The Secret's data with whatever is missing, damaged or due made anew. `ca.crt` has the signing CA first."""
@@ -64,7 +66,7 @@ class Certificate:
 
     async def _reconcile(self, key: Key) -> datetime:
         secret = self._secrets.get(key)
-        if self._managed:
+        if self._managed and not self._is_handed_to_cert_manager():
             secret = await self._renew(secret)
             await self._publish(secrets.decode(secret)["ca.crt"])
         if (pair := pki.pair_in(secrets.decode(secret or {}), "tls")) is None:
@@ -73,6 +75,11 @@ class Certificate:
         CERTIFICATE_EXPIRY.labels("webhook").set(pair.parsed.not_valid_after_utc.timestamp())
         self.loaded.set()
         return self._now() + timedelta(hours=1)
+
+    def _is_handed_to_cert_manager(self) -> bool:
+        """In the upgrade that does so the old replicas run on, and each write of theirs would cause a new issuance."""
+        configurations = (found for informer in self._configurations for found in informer)
+        return any(_INJECT_CA_FROM in found["metadata"].get("annotations", {}) for found in configurations)
 
     async def _renew(self, secret: Json | None) -> Json:
         if secret is not None and not keys.is_ours(secret["metadata"].get("labels")):
