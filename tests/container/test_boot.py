@@ -35,6 +35,7 @@ class Machine:
             f"--root={folder / 'storage'}",
             f"--runroot={folder / 'rr'}",
             f"--tmpdir={folder / 'pt'}",
+            "--storage-opt=overlay.skip_mount_home=true",  # or a mount outlives the test
         ]
         (folder / "containers.conf").write_text(_CONTAINERS_CONF)
         (folder / ".config/containers").mkdir(parents=True)
@@ -96,7 +97,6 @@ class Machine:
     def close(self):
         run(*self.engine, "rmi", "--all", "--force", env=self.env, check=False)
         self._processes.stop("docker")
-        run("umount", "--lazy", self.folder / "storage/overlay", check=False)
 
 
 class Releases:

@@ -347,6 +347,24 @@ def test_a_vm_that_drops_out_of_the_lists_is_neither_failed_nor_forgotten(hub, c
 
 
 @only_aws
+def test_a_nat_is_not_kept_for_a_next_vm_that_cannot_be_launched(hub, cloud, in_cloud, tmp_path):
+    agent = boot(cloud, host := in_cloud())
+    (key := tmp_path / "key.pub").write_text("-----BEGIN PUBLIC KEY-----\nunused\n-----END PUBLIC KEY-----\n")
+    with hub.configured(
+        f"--set=hosts.images.agent={hub.registry}/missing:1", f"--set-file=hosts.signer.publicKey={key}"
+    ):
+        assert agent.poll(running=1) == 200
+        host.order("stop")
+        host.phase("Draining")
+        host.order("start")
+        eventually(lambda: host.record()["order"]["verb"] == "start")
+        agent.poll()
+        host.reason("ImageUnverified")
+        eventually(lambda: cloud.made() == [])
+        host.delete()
+
+
+@only_aws
 def test_a_nat_passes_to_the_next_vm_and_to_a_host_whose_class_builds_none(hub, world, cloud, in_cloud):
     def nat():
         return [line for line in cloud.made() if "nat-" in line]
