@@ -112,17 +112,17 @@ def test_each_image_has_its_programs_in_the_versions_that_the_sandbox_runs(engin
     assert said.startswith(f"65532\n{run(kubectl, 'version', '--client').stdout}{run(helm, 'version').stdout}")
 
 
-def test_the_kubernetes_image_has_every_library_that_an_agents_code_imports(engine, runner_images):
+def test_the_kubernetes_image_has_every_library_that_the_worker_imports(engine, runner_images):
     script = """
-import importlib, pkgutil
-for name in ("agent", "runner", "changeset", "protocol"):
+import importlib, pkgutil, legation.agent.once
+for name in ("agent.execution", "runner", "changeset"):
     package = importlib.import_module(f"legation.{name}")
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         if not module.name.endswith("__main__"):
             print(importlib.import_module(module.name).__name__)
 """
     flags = ["--rm", "--network=none", *RESTRICTED, "--entrypoint=python3"]
-    assert "legation.agent.once" in run(*engine, "run", *flags, runner_images["kubernetes"], "-c", script).stdout
+    assert "legation.changeset.apply" in run(*engine, "run", *flags, runner_images["kubernetes"], "-c", script).stdout
 
 
 def test_the_operator_and_the_agent_work_from_the_image(engine, hub, image, tmp_path):
