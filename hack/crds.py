@@ -4,6 +4,7 @@ import inspect
 import re
 from typing import Any
 
+from hack.descriptions import WithDocstrings
 from legation.api import keys
 from legation.api.base import Column, Json, Object, Reconciled, rules
 
@@ -11,7 +12,7 @@ _AGE = Column("Age", ".metadata.creationTimestamp", "date")
 
 
 def schema_of(kind: type[Object]) -> Json:
-    raw = kind.model_json_schema()
+    raw = kind.model_json_schema(schema_generator=WithDocstrings)
     shown = {name: raw["properties"][name] for name in ("spec", "status") if name in raw["properties"]}
     properties = {name: _structural(node, raw["$defs"]) for name, node in shown.items()}
     if "status" in properties:

@@ -47,9 +47,7 @@ def keyed_by(field: str) -> Json:
 class Model(BaseModel):
     """A model is never stricter than the CRD made from it, so whatever the API server stored can be read."""
 
-    model_config = ConfigDict(
-        alias_generator=to_camel, populate_by_name=True, frozen=True, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True, defer_build=True)
 
     def wire(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
