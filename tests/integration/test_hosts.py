@@ -269,7 +269,8 @@ def test_a_stop_waits_for_running_jobs_for_at_most_keep_after(hub, world, job):
     assert busy.poll(running=1) == 200
     host.order("stop")
     deadline = moment(host.phase("Draining")["nextDown"])
-    assert busy.poll(running=int(job != "ends")) == 200
+    # Once it has reported that it is idle, its key may go before it is answered.
+    assert busy.poll(running=0) in (200, 401) if job == "ends" else busy.poll(running=1) == 200
     host.phase("Parked")
     assert (time.time() >= deadline) == (job == "goes on")
 

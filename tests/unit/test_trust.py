@@ -79,7 +79,9 @@ def test_an_agent_whose_trust_has_expired_needs_a_recreate_and_holds_nothing_up(
     assert [(lag.needs_recreate, lag.awaited) for lag in (early, late)] == [(False, True), (True, False)]
 
 
-@pytest.mark.parametrize(("older", "newer"), pairwise(["0.9.0", "0.10.0-2", "0.10.0-rc.2", "0.10.0-rc.10", "0.10.0"]))
+@pytest.mark.parametrize(
+    ("older", "newer"), [*pairwise(["0.9.0", "0.10.0-2", "0.10.0-rc.2", "0.10.0-rc.10", "0.10.0"])]
+)
 def test_versions_are_ordered_as_semantic_ones(older, newer):
     assert (is_downgrade(newer, older), is_downgrade(older, newer), is_downgrade("dev", older)) == (True, False, False)
 
