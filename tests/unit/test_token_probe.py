@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from legation.credentials.probe import Probe, Probed
 from legation.kube.client import Client
 
-TOKENS = [Probed(("n", name), name, "signer", name) for name in ("a", "b")]
+TOKENS = [Probed(("n", name), name, name) for name in ("a", "b")]
 
 
 @pytest.mark.parametrize(
@@ -41,5 +41,5 @@ async def test_a_refusal_is_confirmed_before_a_token_counts_as_dead(rounds, dead
             client.token = AsyncMock(return_value="own")  # as kubectl, the client keeps a token from plain HTTP
             probe, found = Probe(client), set()
             for refused in rounds:  # noqa: B007 (the server reads it)
-                found |= await probe.dead(TOKENS)
+                found |= await probe.dead([TOKENS])
     assert sorted(probed.id for probed in found) == dead.split()

@@ -1,7 +1,6 @@
 """Finds tokens that have died before their expiry, as they all do when the hub's signing key changes."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -15,7 +14,6 @@ log = logging.getLogger(__name__)
 class Probed:
     target: Key
     id: str
-    signer: str
     token: str = field(repr=False)
 
 
@@ -24,25 +22,22 @@ class Probe:
         self._client = client
         self._suspects: set[Probed] = set()
 
-    async def dead(self, tokens: Iterable[Probed]) -> set[Probed]:
+    async def dead(self, by_signer: Iterable[Iterable[Probed]]) -> set[Probed]:
         """Those that are refused in this round and were in the last, while the operator's own token was accepted.
 
         An API server that is starting, or cannot read its store, answers 401 for a moment.
         """
         before, self._suspects = self._suspects, set()
         try:
-            self._suspects = await self._refused(tokens)
+            self._suspects = await self._refused(by_signer)
         except ApiError as error:
             log.warning("Checking that tokens still work: %s", error)
         return before & self._suspects
 
-    async def _refused(self, tokens: Iterable[Probed]) -> set[Probed]:
+    async def _refused(self, by_signer: Iterable[Iterable[Probed]]) -> set[Probed]:
         """Tries one token of each signing key, and the rest only if that one is refused."""
-        groups: defaultdict[str, list[Probed]] = defaultdict(list)
-        for probed in tokens:
-            groups[probed.signer].append(probed)
         refused = set()
-        for group in groups.values():
+        for group in by_signer:
             for probed in group:
                 if await self._client.accepts(probed.token):
                     break

@@ -1,6 +1,7 @@
 """Mints tokens into Secrets, and notices those that have died early."""
 
 import asyncio
+from collections.abc import Iterator
 from datetime import datetime
 
 from legation.api import kubeconfig, names, times
@@ -111,15 +112,18 @@ class Tokens:
         """Look for dead tokens, for ever."""
         probe = Probe(self._hub.client)
         while True:
-            now = self._hub.now()
-            tokens = [
-                Probed(target.key, secret.claims.id, secret.claims.signer, secret.token)
-                for target in self._hub.cache.targets
-                if not target.revoked and (secret := self.current(target, now)) and secret.claims
-            ]
-            for dead in await probe.dead(tokens):
+            signers = {secret.claims.signer for secret in self._identities.secrets if secret.claims}
+            for dead in await probe.dead(map(self._signed_by, signers)):
                 self.rejected.publish(dead.target, dead.id)
             await asyncio.sleep(_PROBE_SECONDS)
+
+    def _signed_by(self, signer: str) -> Iterator[Probed]:
+        """The current tokens of one signing key. Lazy, since the probe mostly stops at the first."""
+        for key in self._hub.cache.targets.keys():  # noqa: SIM118 (a snapshot, as the probe awaits in between)
+            target = self._hub.cache.targets.get(key)
+            secret = self.current(target, self._hub.now()) if target and not target.revoked else None
+            if secret and secret.claims and secret.claims.signer == signer:
+                yield Probed(key, secret.claims.id, secret.token)
 
     async def _checked_claims(self, target: Target, token: str) -> kubeconfig.Claims:
         """Refuse a token that would itself need replacing at once, which would make minting a loop."""
