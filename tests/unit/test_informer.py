@@ -30,12 +30,13 @@ class Server:
     def __init__(self):
         self.items, self.version = [thing(5)], 5
         self.events, self.watches, self.missed = asyncio.Queue(), [], []
-        self.silent = False
+        self.silent, self.lists = False, 0
 
     async def answer(self, request):
         if request.method == "DELETE":
             return web.json_response({"kind": "Status"})
         if "watch" not in request.query:
+            self.lists += 1
             return web.json_response({"metadata": {"resourceVersion": str(self.version)}, "items": self.items})
         self.watches.append(request.query["resourceVersion"])
         stream = web.StreamResponse()
@@ -235,4 +236,14 @@ async def test_a_silent_watch_is_compared_with_a_list(monkeypatch):
     monkeypatch.setattr(informer_module, "WATCH_SECONDS", 0.05)
     async with scripted(HandlerInformer) as (server, store):
         server.items, server.version = [thing(7)], 7
+        await until(lambda: store[KEY] == 7)
+
+
+async def test_many_objects_are_listed_again_only_once_a_short_watch_shows_a_change(monkeypatch):
+    monkeypatch.setattr(informer_module, "WATCH_SECONDS", 0.05)
+    monkeypatch.setattr(handler_informer, "METADATA_PAGE", 0)
+    async with scripted(HandlerInformer) as (server, store):
+        await until(lambda: len(server.watches) > 2)
+        assert (server.lists, set(server.watches)) == (2, {"5"})
+        server.items, server.version, server.missed = [thing(7)], 7, [{"type": "MODIFIED", "object": thing(7)}]
         await until(lambda: store[KEY] == 7)

@@ -1,6 +1,6 @@
 """The Kubernetes client, with plain dicts for objects, explicit timeouts and one kind of error."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from decimal import Decimal
@@ -26,7 +26,7 @@ FIELD_MANAGER = "legation"
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 WATCH_GRACE = 10  # a watch that outlives its end by this much has stalled
 _PAGE = 200  # every kind is listed at once at start-up, and a parsed page is about 10 kB an object
-_METADATA_PAGE = 500
+METADATA_PAGE = 500
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 _REQUESTS = Counter("legation_api_requests_total", "Requests to the Kubernetes API server.", ["method", "code"])
@@ -114,7 +114,7 @@ class Client:
 
     async def versions(self, resource: Resource) -> tuple[int, dict[Key, tuple[str, int]]]:
         """The resourceVersion of a list of metadata, and each object's UID and resourceVersion in it."""
-        query, found = {"limit": str(_METADATA_PAGE)}, {}
+        query, found = {"limit": str(METADATA_PAGE)}, {}
         while True:
             page = await self.request("GET", resource.path(), query=query, accept=_METADATA_ONLY)
             for item in page["items"] or ():
@@ -185,7 +185,7 @@ class Client:
 
     async def watch(
         self, resource: Resource, namespace: str, since: str, seconds: int, **selectors: str
-    ) -> AsyncIterator[Json]:
+    ) -> AsyncGenerator[Json, None]:
         """Events after the resourceVersion `since`, until the server ends the watch after `seconds`."""
         timeout = aiohttp.ClientTimeout(total=seconds + WATCH_GRACE, sock_connect=5)
         query = {**selectors, "watch": "true", "resourceVersion": since}

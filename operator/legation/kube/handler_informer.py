@@ -7,10 +7,11 @@ list of metadata with the cache: when Kopf has listed again, when no event has c
 
 import asyncio
 from collections.abc import Callable
+from contextlib import aclosing
 from time import monotonic
 
 from legation.kube import informer
-from legation.kube.client import Client
+from legation.kube.client import METADATA_PAGE, ApiError, Client
 from legation.kube.informer import Informer
 from legation.kube.resources import Json, Resource, key_of
 from legation.kube.store import Fallback, T
@@ -27,6 +28,7 @@ class HandlerInformer(Informer[T]):
         self.stalled = asyncio.Event()
         """Set when the watch has missed a change and delivers nothing. Whoever replaces the watch clears it."""
         self._events = 0
+        self._compared: int | None = None  # the resourceVersion of the last list that the cache agreed with
         self._relisted_at: float | None = None
 
     def handle(self, type: str | None, body: Json) -> None:
@@ -52,6 +54,9 @@ class HandlerInformer(Informer[T]):
                 async with self._until_interrupted():
                     await asyncio.sleep(due - monotonic())
                 return
+            if not self._relisted_at and len(self._entries) > METADATA_PAGE and await self._is_unchanged():
+                self.confirmed_at = monotonic()
+                return
         waiting, events, relisted_at = len(self._catching_up), self._events, self._relisted_at
         if await self._is_behind():
             await self._list()
@@ -62,8 +67,23 @@ class HandlerInformer(Informer[T]):
         self.confirmed_at = monotonic()
         self._caught_up(waiting)
 
+    async def _is_unchanged(self) -> bool:
+        """Since the last comparison. A short watch can tell, and spares the API server a long list."""
+        if self._compared is None:
+            return False
+        try:
+            async with aclosing(self.client.watch(self.resource, self._namespace, str(self._compared), 1)) as events:
+                async for event in events:
+                    if event["type"] != "BOOKMARK":
+                        return False
+        except ApiError as error:
+            if error.status != 410:
+                raise
+            return False
+        return True
+
     async def _is_behind(self) -> bool:
-        before = dict(self._entries)
+        before, self._compared = dict(self._entries), None
         version, listed = await self.client.versions(self.resource)
         for key, (uid, found) in listed.items():
             entry = self._entries.get(key)
@@ -71,7 +91,10 @@ class HandlerInformer(Informer[T]):
                 return True
         # An entry that is newer than the whole list is from before etcd was restored.
         unchanged = ((key, entry) for key, entry in before.items() if self._entries.get(key) is entry)
-        return any(key not in listed or entry.version > version for key, entry in unchanged)
+        if any(key not in listed or entry.version > version for key, entry in unchanged):
+            return True
+        self._compared = version
+        return False
 
     def _check_for_stall(self, events: int) -> None:
         if self._events == events:
