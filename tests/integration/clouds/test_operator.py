@@ -32,6 +32,7 @@ def trusting(started, hub):
 def in_cloud(started, trusting, cloud, hub, world):
     """Makes hosts of a class for this cloud."""
     name = world.namespace
+    give_up_last_sweeps(hub)  # or an earlier test's class, of the same place, may find this test's leaks
     hub.system.create("Secret", name, stringData=cloud.credentials)
     spec = {"allowedNamespaces": [name], "credentialsSecretRef": {"name": name}, "extraSubnets": [cloud.open_subnet]}
     hub.api.create("AgentHostClass", name, spec={**spec, started[0]: cloud.section})
