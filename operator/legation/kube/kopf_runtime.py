@@ -74,6 +74,7 @@ def new_settings() -> kopf.OperatorSettings:
     settings.process.ultimate_exiting_timeout = None
     settings.persistence.finalizer = "solar.opendefense.cloud/kopf"  # never added; Kopf removes the one of this name
     settings.persistence.diffbase_storage = _NoDiffBase()
+    settings.persistence.progress_storage = kopf.MultiProgressStorage([])  # likewise only for change handlers
     settings.networking.error_backoffs = (1,) * 60
     settings.networking.connect_timeout = 5
     return settings
