@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from tests.rig.hub import Hub
+from tests.rig.runner import shipped_python  # noqa: F401
 
 
 @contextlib.contextmanager

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from legation.agent.execution import process
 from legation.protocol import work
 from tests.rig.runner import carry_out, job, play
+
+pytestmark = pytest.mark.usefixtures("shipped_python")
 
 HELLO = {"debug": {"msg": "hello"}}
 CONFIG = "[defaults]\ninventory = inventory\n"
@@ -80,7 +83,7 @@ async def test_a_projects_inventory_applies_as_under_ansible_playbook(tmp_path):
     for name, content in project(theirs).items():
         (checkout / name).parent.mkdir(parents=True, exist_ok=True)
         (checkout / name).write_text(content if isinstance(content, str) else json.dumps(content))
-    command = [Path(sys.executable).with_name("ansible-playbook"), "site.yml", "--limit=web1,web2,127.0.0.4"]
+    command = [Path(process.sys.executable).with_name("ansible-playbook"), "site.yml", "--limit=web1,web2,127.0.0.4"]
     env = os.environ | {"HOME": str(tmp_path), "LC_ALL": "C.UTF-8"}
     subprocess.run(command, cwd=checkout, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True)  # noqa: ASYNC221
 

@@ -16,10 +16,13 @@ import pytest
 from legation.api.login import Login
 from legation.protocol import work
 from legation.sandbox import programs
+from tests.rig import containers
 from tests.rig.api import eventually
 from tests.rig.authorities import answering, chain
 from tests.rig.runner import carry_out, job, play
 from tests.rig.world import run
+
+pytestmark = pytest.mark.usefixtures("shipped_python")
 
 HOSTILE = "{{ lookup('pipe', 'echo evaluated') }}"
 
@@ -196,3 +199,9 @@ async def test_a_playbooks_modules_accept_a_ca_as_on_eks_and_get_no_proxy_in_a_f
         )
         result, output = await carry_out(job(), play({"command": {"argv": [sys.executable, "-c", script]}}))
     assert (result.succeeded, "changed=1" in output) == (True, True), output
+
+
+async def test_these_tests_run_the_ansible_core_that_the_image_ships():
+    _, output = await carry_out(job(), play({"debug": {"msg": "ansible-core=={{ ansible_version.full }}"}}))
+    (shipped,) = (pin for pin in containers.locked(containers.ROOT / "requirements.lock") if "ansible-core" in pin)
+    assert shipped in output

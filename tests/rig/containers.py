@@ -57,7 +57,7 @@ def _once(tool, kind, inputs, make):
     return name
 
 
-def _locked(lock):
+def locked(lock):
     """The pins that hold for the image's Python. pip would choose by the one that runs it."""
     there = {"python_version": PYTHON, "python_full_version": f"{PYTHON}.0"}
     pins = map(Requirement, lock.read_text().splitlines())
@@ -72,7 +72,7 @@ def base_image(tool):
         root = folder / "root"
         run("debootstrap", "--variant=minbase", f"--include={_PACKAGES}", _DEBIAN, root)
         download = [sys.executable, "-m", "pip", "download", f"--python-version={PYTHON}", "--only-binary=:all:"]
-        run(*download, f"--dest={root / 'wheels'}", "--no-deps", *_locked(lock))
+        run(*download, f"--dest={root / 'wheels'}", "--no-deps", *locked(lock))
         run(*download, f"--dest={root / 'wheels'}", "hatchling")
         (root / "etc/pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
         for unwanted in ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/locale", "usr/share/man"):

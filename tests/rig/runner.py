@@ -1,14 +1,48 @@
 """Jobs for the process engine, and the trees that they play."""
 
+import fcntl
+import hashlib
 import io
 import json
 import tarfile
+from types import SimpleNamespace
 
-from legation.agent.execution import Limits, ProcessEngine, execute
+import pytest
+
+from legation.agent.execution import Limits, ProcessEngine, execute, process
 from legation.protocol import work
 from legation.protocol.verdict import Verdict
+from legation.sandbox import programs
+from tests.rig.containers import PYTHON, ROOT
+from tests.rig.world import run
 
 WORKER = Limits(None, Verdict(), allow_loopback=True)
+
+
+@pytest.fixture
+def shipped_python(tripwire, monkeypatch):
+    """Runners get the image's version of Python, and so its ansible-core, whichever the tests run on."""
+    lock = ROOT / "requirements.lock"
+    venv = (
+        programs.cache() / f"runner-{hashlib.sha256(f'{ROOT} {PYTHON} {lock.read_text()}'.encode()).hexdigest()[:12]}"
+    )
+    programs.cache().mkdir(parents=True, exist_ok=True)
+    with venv.with_suffix(".lock").open("w") as guard, tripwire.installing():
+        fcntl.flock(guard, fcntl.LOCK_EX)
+        if not (source := venv / f"lib/python{PYTHON}/site-packages/legation.pth").exists():
+            run(programs.python(PYTHON), "-m", "venv", "--clear", venv)
+            run(
+                venv / "bin/pip",
+                "install",
+                f"--constraint={lock}",
+                "ansible-core",
+                "ansible-runner",
+                "pywinrm",
+                "psutil",
+            )
+            source.write_text(str(ROOT / "operator"))
+    monkeypatch.setattr(process, "sys", SimpleNamespace(executable=str(venv / "bin/python")))
+    return venv / "bin/python"
 
 
 def tree(files):

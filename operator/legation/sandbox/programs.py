@@ -47,6 +47,11 @@ def actionlint() -> Path:
     return _ensure("actionlint", ("actionlint ==1.7.12",), "actionlint") / "actionlint"
 
 
+def python(version: str) -> Path:
+    """The program itself, of this minor version, for the tests of what the images ship."""
+    return _ensure("python", (f"python {version}.*",), f"Python {version}") / "python3"
+
+
 def coredns() -> Path:
     """The program itself, which only a sandbox with nodes needs."""
     return _ensure("coredns", ("coredns ==1.8.4",), "CoreDNS") / "coredns"
