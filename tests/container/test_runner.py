@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from legation.agent.execution import ContainerEngine, Limits, addresses, container, execute
+from legation.errors import Failure
 from legation.protocol import work
 from legation.protocol.policy import KubernetesPolicy, Policy
 from legation.protocol.verdict import Verdict
@@ -111,7 +112,7 @@ async def test_the_container_is_confined_holds_no_secret_and_goes_when_cancelled
     assert running.cancelled()
 
 
-async def test_nothing_runs_if_the_firewall_cannot_be_loaded(carry_out, monkeypatch):
+async def test_nothing_runs_if_the_firewall_cannot_be_loaded(carry_out, docker_socket, runner_images, monkeypatch):
     def without_the_right(*given):
         (made := config(*given))["HostConfig"]["CapAdd"].remove("NET_ADMIN")
         return made
@@ -120,6 +121,8 @@ async def test_nothing_runs_if_the_firewall_cannot_be_loaded(carry_out, monkeypa
     monkeypatch.setattr(container, "_config", without_the_right)
     result, output = await carry_out(play({"debug": None}))
     assert (result.reason, output) == ("RunnerFailed", "") and "firewall did not load" in result.message
+    with pytest.raises(Failure, match="the kernel needs nftables"):
+        await ContainerEngine(runner_images["runner"], docker_socket).check()
 
 
 async def test_a_missing_image_is_named(carry_out, docker_socket):

@@ -279,3 +279,18 @@ async def test_pulls_use_the_hubs_login_and_else_the_machines(machine):
         NEW: {"username": "hub", "password": "x", "serveraddress": "a.example"},
         RUNNER: {"username": "vm", "password": "p:w", "serveraddress": "b.example"},
     }
+
+
+@pytest.mark.parametrize(
+    ("status", "answer"),
+    [
+        (404, {"message": "pull access denied"}),
+        (500, {"message": "pull access denied"}),
+        (200, {"errorDetail": {"message": "pull access denied"}}),
+    ],
+)
+async def test_a_pull_that_fails_has_dockers_own_words(machine, monkeypatch, status, answer):
+    machine.reset(NEW)
+    monkeypatch.setattr(machine, "_about_image", lambda _, image: (status, answer) if image == "create" else (404, {}))
+    with pytest.raises(Failure, match=r"cannot be pulled without a login: pull access denied$"):
+        await Docker(machine.socket).fetch(NEW)

@@ -69,25 +69,37 @@ class Docker:
         **query: str,
     ) -> bytes | None:
         """None if there is no such thing."""
+        status, answer = await self._request(method, path, body, headers, timeout, query)
+        if status == 404:
+            return None
+        if status >= 400:
+            raise Failure(f"Docker refused {method} {path}: {_field(answer, 'message') or status}")
+        return answer
+
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        headers: dict[str, str] | None,
+        timeout: int,
+        query: dict[str, str],
+    ) -> tuple[int, bytes]:
         limit = aiohttp.ClientTimeout(total=timeout)
         try:
             async with (
                 aiohttp.ClientSession(connector=aiohttp.UnixConnector(self.socket), timeout=limit) as session,
                 session.request(method, f"http://docker{path}", json=body, params=query, headers=headers) as response,
             ):
-                answer = await response.read()
+                return response.status, await response.read()
         except (aiohttp.ClientError, OSError) as error:
             why = getattr(error, "strerror", None) or type(error).__name__
             raise Failure(f"Docker does not answer at {self.socket} ({why}); check that it runs.") from None
-        if response.status == 404:
-            return None
-        if response.status >= 400:
-            raise Failure(f"Docker refused {method} {path}: {_field(answer, 'message') or response.status}")
-        return answer
 
     async def must(self, method: str, path: str, body: Json | None = None, **query: str) -> None:
-        if await self.call(method, path, body, timeout=_CALL_TIMEOUT, **query) is None:
-            raise Failure(f"Docker refused {method} {path}: the image, the container or its network is gone.")
+        status, answer = await self._request(method, path, body, None, _CALL_TIMEOUT, query)
+        if status >= 400:
+            raise Failure(f"Docker refused {method} {path}: {_field(answer, 'message') or status}")
 
     async def inspect(self, kind: str, name: str) -> Json | None:
         answer = await self.call("GET", f"/{kind}/{name}/json")
@@ -99,11 +111,16 @@ class Docker:
             return
         named = image if any(image_names.split(image)[1:]) else f"{image}:latest"  # or every tag is pulled
         login = _authorization(image, self._home)
-        progress = await self.call("POST", "/images/create", None, login, timeout=_PULL_TIMEOUT, fromImage=named)
-        errors = ["not found"] if progress is None else [_field(line, "error") for line in progress.splitlines()]
+        status, answer = await self._request("POST", "/images/create", None, login, _PULL_TIMEOUT, {"fromImage": named})
+        # Once a pull has begun, its failure is a line among those of its progress.
+        errors = [_field(answer, "message") or status] if status >= 400 else map(_error_in, answer.splitlines())
         if why := next(filter(None, errors), None):
             how = "with its registry's login" if login else "without a login"
             raise Failure(f"{image} is not on this machine, and cannot be pulled {how}: {why}")
+
+
+def _error_in(line: bytes) -> Any:
+    return (_field(line, "errorDetail") or {}).get("message") or _field(line, "error")
 
 
 def _field(answer: bytes, name: str) -> Any:

@@ -18,6 +18,7 @@ from legation.agent.changes import ChangeTask, lasting_key
 from legation.agent.execution import ContainerEngine, Engine, Limits
 from legation.agent.gateway import GatewayClient, RejectedError
 from legation.agent.jobs import Run
+from legation.agent.runner_check import RETRY_SECONDS, RunnerCheck
 from legation.agent.updates import Updates
 from legation.backoff import Backoff
 from legation.errors import Failure
@@ -65,6 +66,7 @@ class HostAgent:
         self._code: str | None = None  # the file is deleted after two minutes, and the hub may be away for longer
         self._first_keys = PrivateKeys.generate()
         self._policy_error = ""
+        self._runner = RunnerCheck(engine)
         self._boot = secrets.token_hex(8)
         self._updates = Updates(home, gateway)
         self._upgrade = os.environ.get(UPGRADE_VARIABLE)
@@ -95,6 +97,9 @@ class HostAgent:
                 backoff.reset()
 
     async def step(self, wait: int) -> None:
+        await self._runner.update(self._policy())
+        if self._runner.error:
+            wait = min(wait, RETRY_SECONDS)
         if not self._settings.attests:
             self._look_for_code()
         elif self._keys.current is None:
@@ -123,7 +128,7 @@ class HostAgent:
             raise Failure("the hub has not taken the new keys yet")
 
     async def _obey(self, orders: Commands, keys: PrivateKeys) -> None:
-        if self._upgrade:  # the updater waits for this, or puts the earlier agent back
+        if self._upgrade and not self._runner.error:  # the updater waits for this, or puts the earlier agent back
             files.write(self._home / ONLINE_FILE, Online(upgrade=self._upgrade))
             self._upgrade = None
         for run_id in orders.offers:
@@ -212,6 +217,12 @@ class HostAgent:
             return Commands.model_validate_json(answer)
         raise Failure(f"what answers at {self._settings.gateway_url} is not a Legation gateway")
 
+    def _policy(self) -> Policy | None:
+        try:
+            return Policy.read(self._config / POLICY_FILE)
+        except Failure:  # the report says why
+            return None
+
     def _report(self) -> Report:
         policy, error, changes_key = None, "", ""
         try:
@@ -226,6 +237,7 @@ class HostAgent:
             version=__version__,
             boot=self._boot,
             policy_error=error,
+            runner_error=self._runner.error,
             running=len(self._runs),
             runs=tuple(self._runs),
             job_types=(work.ANSIBLE, work.KUBERNETES, work.RUN_ACCOUNTS, changes.JOB_TYPE),
@@ -246,6 +258,7 @@ class HostAgent:
 
 async def run(home: Path, *, engine: Engine | None = None, allow_loopback: bool = False) -> None:
     settings = overrides.first_boot(home)
+    overrides.fill_empty_certificates(home)
     runner = os.environ.get(RUNNER_VARIABLE) or settings.runner_image
     engine = engine or ContainerEngine(runner, home=home)
     try:

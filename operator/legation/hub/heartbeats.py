@@ -47,6 +47,10 @@ class Heartbeat:
     def is_fresh(self, now: datetime) -> bool:
         return self.overdue_at is not None and now < self.overdue_at
 
+    def is_ready(self, now: datetime) -> bool:
+        """Whether the agent could carry out a run."""
+        return self.is_fresh(now) and not self.report.runner_error
+
 
 def _parse(body: Json) -> Heartbeat:
     meta, spec = body["metadata"], body.get("spec", {})

@@ -65,6 +65,8 @@ class Report(Model):
     running: Annotated[int, Field(ge=0, le=1000)] = 0
     """Jobs under way, which a stop waits for."""
     policy_error: Annotated[str, Field(max_length=512)] = ""
+    runner_error: Annotated[str, Field(max_length=512)] = ""
+    """Why it could not start and confine a runner, which it tries before it first reports."""
     runs: Annotated[tuple[_Word, ...], Field(max_length=64)] = ()
     """The IDs of those jobs."""
     job_types: Annotated[tuple[_Word, ...], Field(max_length=32)] = ()

@@ -65,7 +65,7 @@ class RunDispatcher:
         self._hub.cache.runs.listen(lambda _, old, new: notify(self._records.get(new.id)) if new else None)
 
     def offers(self, host: HostRecord, report: Report) -> tuple[str, ...]:
-        if not report.job_types or not (waiting := self._records.open_for(host.agent_id)):
+        if not report.job_types or report.runner_error or not (waiting := self._records.open_for(host.agent_id)):
             return ()
         now, busy = self._hub.now(), {*report.runs, *(record.id for record in waiting if record.lease)}
         due = [record for record in waiting if record.id not in busy and self._is_due(record, host, now)]

@@ -15,6 +15,8 @@ from legation.agent.docker import SOCKET, Docker
 from legation.agent.execution.engine import READ_SIZE, Launch, Sink, uninterrupted
 from legation.api.base import Json
 from legation.errors import Failure
+from legation.reasons import Reason
+from legation.runner.plan import Network, Plan
 
 log = logging.getLogger(__name__)
 LABEL = "solar.opendefense.cloud/run"
@@ -23,12 +25,14 @@ CPUS = 2
 PIDS = 512
 WORK_SIZE = 512 << 20
 _STDERR = 2
+_PULL_WAIT_SECONDS, _CHECK_SECONDS = 10, 45  # an agent sends no heartbeat meanwhile
 
 
 class ContainerEngine:
     def __init__(self, runner_image: str, socket: str = SOCKET, *, home: Path | None = None) -> None:
         """With the agent's `home`, it pulls with the logins in force."""
         self._image, self._docker = runner_image, Docker(socket, home)
+        self._pulling: asyncio.Task[None] | None = None  # for `check`, which a pull may outlast
 
     async def __aenter__(self) -> Self:
         try:
@@ -41,7 +45,29 @@ class ContainerEngine:
         return self
 
     async def __aexit__(self, *details: object) -> None:
-        pass
+        if self._pulling:
+            self._pulling.cancel()
+
+    async def check(self) -> None:
+        """Runs a plan with no steps, under a firewall that has every kind of rule."""
+        network = Network(denied=["192.0.2.1/32"], ranges=["192.0.2.0/24"], ports=[22], dns=True, loopback=False)
+        plan, said = json.dumps(Plan(files={}, commands=[], playbook=None)).encode() + b"\n", bytearray()
+        self._pulling = pulling = self._pulling or asyncio.create_task(self._docker.fetch(self._image))
+        if not (await asyncio.wait([pulling], timeout=_PULL_WAIT_SECONDS))[0]:
+            raise Failure(f"{self._image} is still being pulled.")
+        self._pulling = None
+        pulling.result()
+        try:
+            async with asyncio.timeout(_CHECK_SECONDS):
+                await self.run(Launch("check", plan, network, None), lambda _: None, said.extend)
+            report = json.loads(said.strip().rpartition(b"\n")[2])
+        except TimeoutError:
+            raise Failure(f"A runner with nothing to do did not end within {_CHECK_SECONDS} s.") from None
+        except (OSError, EOFError, ValueError) as error:
+            last = said.decode(errors="replace").strip()[-400:] or type(error).__name__
+            raise Failure(f"The runner ended without a result: {last}") from None
+        if report["reason"] != Reason.SUCCEEDED:
+            raise Failure(report["message"])
 
     async def run(self, launch: Launch, stdout: Sink, stderr: Sink) -> None:
         if not (image := launch.image or self._image):

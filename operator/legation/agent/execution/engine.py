@@ -26,6 +26,9 @@ class Engine(Protocol):
 
     async def __aexit__(self, *details: object) -> None: ...
 
+    async def check(self) -> None:
+        """Raise Failure unless a runner can be started here, and confined as far as this engine confines one."""
+
     async def run(self, launch: Launch, stdout: Sink, stderr: Sink) -> None:
         """Run one runner to its end, or raise Failure. However this ends, nothing of the runner is left."""
 

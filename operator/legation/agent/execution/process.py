@@ -29,6 +29,9 @@ class ProcessEngine:
     async def __aexit__(self, *details: object) -> None:
         pass
 
+    async def check(self) -> None:
+        pass
+
     async def run(self, launch: Launch, stdout: Sink, stderr: Sink) -> None:
         folder = Path(tempfile.mkdtemp(prefix="legation-run-"))
         try:
