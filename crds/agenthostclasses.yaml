@@ -109,7 +109,30 @@ spec:
                     maxLength: 512
                     pattern: ^(https://[^\s@?#]+|http://127\.0\.0\.1:[0-9]+/?)$
                     type: string
-                    description: A private endpoint or an emulator, for EC2, SSM and EKS.
+                    description: An emulator or a proxy that answers for EC2, SSM and EKS alike.
+                  endpointURLs:
+                    properties:
+                      ec2:
+                        maxLength: 512
+                        pattern: ^(https://[^\s@?#]+|http://127\.0\.0\.1:[0-9]+/?)$
+                        type: string
+                        description: EC2, for everything that is built.
+                      ssm:
+                        maxLength: 512
+                        pattern: ^(https://[^\s@?#]+|http://127\.0\.0\.1:[0-9]+/?)$
+                        type: string
+                        description: Systems Manager, for the ID of the default image.
+                      eks:
+                        maxLength: 512
+                        pattern: ^(https://[^\s@?#]+|http://127\.0\.0\.1:[0-9]+/?)$
+                        type: string
+                        description: EKS, for the class's `clusters`.
+                    type: object
+                    description: An address for each service, as for VPC endpoints without private DNS. Each wins over `endpointURL`.
+                  ssmAgent:
+                    type: boolean
+                    description: Leave Amazon Linux's SSM agent running, so that Session Manager can log in to a VM. By default
+                      it is off.
                 required:
                 - region
                 - subnetID
@@ -241,6 +264,10 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              skipEgressCheck:
+                description: Hosts get out in a way that the operator cannot see, such as private endpoints or a route learned
+                  over BGP.
+                type: boolean
               allowedRanges:
                 description: If given, every range of a host must lie within one of these.
                 items:
@@ -252,7 +279,8 @@ spec:
                 maxItems: 256
                 type: array
               allowedSizes:
-                description: If given, the sizes that a host may have.
+                description: If given, the sizes that a host may have. Where AWS has no capacity for one, others are tried
+                  in this order.
                 items:
                   maxLength: 64
                   pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._]*$
@@ -380,6 +408,9 @@ spec:
                       description: 'What subnets that share one way out have in common: the route table in AWS, and elsewhere
                         the subnet.'
                       type: string
+                    zone:
+                      type: string
+                      description: In AWS, the subnet's availability zone.
                   required:
                   - subnet
                   - id
@@ -402,6 +433,63 @@ spec:
                   - message
                   type: object
                 type: array
+              problems:
+                description: What is expected to make a launch fail. The hosts concerned show it while they are parked.
+                items:
+                  properties:
+                    subnet:
+                      description: The subnet, as the class names it.
+                      type: string
+                    size:
+                      type: string
+                      description: The size that cannot be had there. Without one, the problem is that of every VM in the
+                        subnet.
+                    reason:
+                      description: NoEgress, SubnetShared or SizeUnavailable.
+                      type: string
+                    message:
+                      description: The cause and the remedy.
+                      type: string
+                  required:
+                  - subnet
+                  - reason
+                  - message
+                  type: object
+                type: array
+              inventory:
+                properties:
+                  request:
+                    description: The value of the annotation `take-inventory` that this answers (its first 64 characters).
+                    type: string
+                  machines:
+                    description: How many VMs have this installation's tag.
+                    type: integer
+                  unowned:
+                    description: How many resources with that tag belong to no AgentHost. The sweep removes them once they
+                      are old enough.
+                    type: integer
+                  newestUnowned:
+                    description: Up to 100 of those, the newest first.
+                    items:
+                      properties:
+                        kind:
+                          description: Such as instance, disk or nat.
+                          type: string
+                        id:
+                          description: Its ID in the cloud.
+                          type: string
+                      required:
+                      - kind
+                      - id
+                      type: object
+                    type: array
+                  error:
+                    type: string
+                    description: Why the cloud could not be listed, in which case the counts say nothing.
+                required:
+                - request
+                type: object
+                description: What has this installation's tag in the class's place, as of the last annotation `take-inventory`.
             type: object
             description: Whether the credentials and the subnets work.
             default:

@@ -74,7 +74,7 @@ spec:
                 maxLength: 64
                 pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._]*$
                 type: string
-                description: Defaults to t3.medium, Standard_B2s or e2-medium. A change applies at the next start.
+                description: Defaults to t3.medium, Standard_B2ls_v2 or e2-medium. A change applies at the next start.
               subnet:
                 maxLength: 512
                 pattern: ^[-a-zA-Z0-9._()/:]+$
@@ -314,6 +314,9 @@ spec:
                     description: 'What subnets that share one way out have in common: the route table in AWS, and elsewhere
                       the subnet.'
                     type: string
+                  zone:
+                    type: string
+                    description: In AWS, the subnet's availability zone.
                 required:
                 - subnet
                 - id

@@ -160,6 +160,12 @@ class Reason(StrEnum):
     """Target: Run `legation target join`, and look at Flux on the cluster."""
     NO_ACCESS = "NoAccess"
     """AgentRun: Give the Target `spec.access`."""
+    NO_CAPACITY = "NoCapacity"
+    """AgentHost: AWS has no room for the size, nor for [the others that were tried](clouds/aws.md#no-capacity). Allow
+    more sizes or subnets in the class, or wait, and start the host."""
+    NO_EGRESS = "NoEgress"
+    """AgentHost, AgentHostClass: A VM in that subnet [could not dial out](hosts.md#checks-before-a-launch). Give it a
+    way out, or set the class's `skipEgressCheck` if it has one that the operator cannot see."""
     NO_EXECUTOR = "NoExecutor"
     """AgentRun: Add an AgentRoute or an executor, or have the hub's worker serve the namespace."""
     NO_GATEWAY = "NoGateway"
@@ -288,6 +294,9 @@ class Reason(StrEnum):
     """AgentRun: It comes [from Git](runs.md#from-git), so give it `runAt`."""
     RUNNER_FAILED = "RunnerFailed"
     """AgentRun: See the message and `legation run logs`."""
+    RUNNER_UNUSABLE = "RunnerUnusable"
+    """AgentHost: The agent could not start and [confine](runner.md) a runner, so it gets no runs. The message has
+    Docker's or the runner's words. It tries again every 15 s."""
     RUNNING = "Running"
     """AgentRun, ClusterChange: It is being carried out."""
     SAME_LOGIN = "SameLogin"
@@ -301,6 +310,8 @@ class Reason(StrEnum):
     """Any kind: Create the Secret that the message names, or correct the reference. A run or a change waits for it."""
     SELF_HOSTED = "SelfHosted"
     """AgentHost: Kubernetes work needs a host that the operator builds from a class."""
+    SIZE_UNAVAILABLE = "SizeUnavailable"
+    """AgentHost: The cloud does not offer that size there, or not to this account. Choose another."""
     SPEC_UNREADABLE = "SpecUnreadable"
     """Any kind: The stored spec does not fit this version of the operator, which goes on with the last one that it
     could read. Revocation works. Upgrade the operator, or recreate the object."""

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from legation.hosts import userdata
 from legation.protocol.policy import Policy
 from legation.sandbox.processes import Processes
-from tests.rig import clouds, signing
+from tests.rig import clouds
+from tests.rig.agent_releases import Releases
 from tests.rig.api import eventually
 from tests.rig.guard import needs
 from tests.rig.hosts import Agent, Host
@@ -97,29 +98,6 @@ class Machine:
     def close(self):
         run(*self.engine, "rmi", "--all", "--force", env=self.env, check=False)
         self._processes.stop("docker")
-
-
-class Releases:
-    def __init__(self, hub, repository, folder, ca):
-        self._hub, self._repository, self._keys = hub, repository, signing.key_pair(folder)
-        self._access = {"docker_config": folder, "ca": ca}
-        self._env = hub.world().env | {"SSL_CERT_FILE": str(ca), "DOCKER_CONFIG": str(folder)}
-
-    def crane(self, *arguments, **options):
-        return run("crane", *arguments, env=self._env, **options).stdout.strip()
-
-    def derived(self, change):
-        """A signed image with the first one's layers."""
-        image = self.crane("mutate", f"{self._repository}:1", change, f"--tag={self._repository}:2")
-        self.sign(image)
-        return image
-
-    def sign(self, image):
-        signing.sign(image, self._keys, **self._access)
-
-    def publish(self, name, version, **images):
-        spec = {"version": version, "images": images, "signer": {"publicKey": self._keys.public}}
-        self._hub.api.apply("AgentRelease", name, "test", spec=spec)
 
 
 @pytest.fixture(scope="module")
@@ -215,7 +193,7 @@ def test_the_boot_script_brings_an_agent_online_and_is_safe_at_every_later_boot(
 
         script = machine.boot()
         eventually(lambda: (machine.folder / "slept").exists() or script.poll() is not None, 240)
-        assert script.poll() == (0 if attests else None), script.stdout.read()
+        assert script.poll() is None, script.stdout.read()
         key = host.phase("Online", 60)["keyID"]
         host.reason("Online")
         assert (host.status["identity"], (home / "config/code").exists()) == (identity, not attests)
@@ -243,7 +221,7 @@ def test_the_boot_script_brings_an_agent_online_and_is_safe_at_every_later_boot(
         machine.docker("exec", "legation-agent", "python3", "-c", probe)
         container = machine.docker("inspect", "--format={{.Id}}", "legation-agent")
 
-        for runs_cloud_init_again in (False, True):  # Container-Optimized OS does, at every boot
+        for runs_cloud_init_again in (False, True):
             machine.docker("stop", "legation-agent", *["legation-spire", "legation-updater"] * attests)
             host.falls_silent()
             host.phase("Offline")

@@ -33,6 +33,8 @@ def manifests():
     """Each object, with where it is written. A folder with a kustomization counts as what it builds."""
     for path in sorted((ROOT / "examples").rglob("*.y*ml")):
         where, index = path.relative_to(ROOT), path.with_name("kustomization.yaml")
+        if path.parent.name == "clouds":  # the clouds' own roles, which their fakes hold the adapters to
+            continue
         if path == index:
             yield from ((where, body) for body in built(path.parent))
         elif index.exists():

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from legation import pki
+from legation.agent import overrides
 from legation.api import times
 from legation.api.hostclass import Account
 from legation.api.signer import Signer
@@ -19,7 +20,7 @@ from legation.errors import Blocked
 from legation.hosts import nodes, userdata
 from legation.hub.attestation import ServerInfo
 from legation.protocol.policy import Policy, UpgradesPolicy
-from legation.protocol.settings import Settings, Trust
+from legation.protocol.settings import Settings, Trust, Update
 from tests.rig.guard import needs
 from tests.rig.registries import serving
 from tests.rig.world import run
@@ -41,7 +42,7 @@ REGISTRIES = {"aws": "1234.dkr.ecr.eu-west-1.amazonaws.com", "azure": "corp.azur
 CA = pki.new_authority("ca", now=times.now(), lifetime=timedelta(days=1)).certificate.decode()
 
 
-def document(cloud, image="example.com/legation", certificates=CA, upgrades=None):
+def document(cloud, image="example.com/legation", certificates=CA, upgrades=None, **section):
     settings = Settings(
         gateway_url="https://gateway.example.com",
         agent_id="0" * 24,
@@ -53,7 +54,7 @@ def document(cloud, image="example.com/legation", certificates=CA, upgrades=None
     ranges = [f"10.{number}.0.0/16" for number in range(64)]
     policy = Policy.standard(ranges, upgrades=upgrades)
     return userdata.render(
-        Account.model_validate({cloud: ACCOUNTS[cloud]}), settings, policy, [image], "lgc_code", spire
+        Account.model_validate({cloud: ACCOUNTS[cloud] | section}), settings, policy, [image], "lgc_code", spire
     )
 
 
@@ -67,7 +68,10 @@ def test_it_passes_shellcheck_and_cloud_inits_schema(cloud, tmp_path):
     assert run("cloud-init", "schema", "--config-file", tmp_path / "broken", check=False).returncode != 0
     for script in ("boot.sh", "spire.sh"):
         run("shellcheck", "-", stdin=userdata.files_in(text)[f"{BOOT}/{script}"][0].decode())
-    assert ("docker.io" in yaml.safe_load(text).get("packages", ())) == (cloud == "azure")
+    assert ("docker.io" in yaml.safe_load(text).get("packages", ())) == (cloud != "aws")
+    assert json.loads(userdata.files_in(text)["/etc/docker/daemon.json"][0]).get("mtu") == (
+        1460 if cloud == "gcp" else None
+    )
 
 
 def test_text_from_a_spec_is_only_ever_a_files_content():
@@ -98,27 +102,69 @@ def booter(root, text):
         (root / "var/lib/legation" / unwanted).unlink()
     assert (root / BOOT[1:] / "logins").read_text() == ""  # so nothing calls a metadata service
     (root / "docker").write_text('#!/bin/sh\necho "$*" >>"$LEGATION_ROOT/calls"\n[ "$1" != container ]\n')
-    (root / "docker").chmod(0o755)
+    (root / "sleep").write_text("#!/bin/sh\n")
+    for program in ("docker", "sleep"):
+        (root / program).chmod(0o755)
     env = {"PATH": f"{root}:{os.environ['PATH']}", "LEGATION_ROOT": str(root), "LEGATION_DOCKER_SOCKET": str(root)}
 
-    def boot():
+    def boot(*task):
         (root / "calls").write_text("")
-        run("bash", root / BOOT[1:] / "boot.sh", env=env)
+        run("bash", root / BOOT[1:] / "boot.sh", *task, env=env)
         return (root / "calls").read_text()
 
     return boot
 
 
-@pytest.mark.parametrize("certificates", ["", f'# The "Corp" root, in C:\\new\r\n{CA}'])
-def test_docker_trusts_the_first_certificates_until_the_agent_has_others(tmp_path, certificates):
-    boot = booter(tmp_path, document("aws", certificates=certificates))
-    assert "legation-updater" not in boot()
+@pytest.mark.parametrize("first", ["", f'# The "Corp" root, in C:\\new\r\n{CA}'])
+def test_docker_has_a_link_exactly_while_there_are_certificates_to_trust(tmp_path, first):
+    boot, home = booter(tmp_path, document("aws", certificates=first)), tmp_path / "var/lib/legation"
     link = tmp_path / "etc/docker/certs.d/example.com/legation.crt"
-    assert link.read_bytes() == certificates.encode()
-    (tmp_path / "var/lib/legation/state/trusted.crt").write_text("later")
-    shutil.rmtree(tmp_path / "etc/docker")  # as Container-Optimized OS does
-    boot()
-    assert link.read_text() == "later"
+
+    def trusted():
+        return link.read_bytes().decode() if link.is_symlink() else None
+
+    assert "legation-updater" not in boot()
+    assert (trusted(), (home / "state/trusted.crt").exists()) == (first or None, bool(first))
+    for later in (CA, "", CA):
+        overrides.save(home, Update(trust=Trust(trusted_certs=later)))
+        assert (boot("certificates"), trusted()) == ("", later or None)
+        boot()
+        assert trusted() == (later or None)
+    (home / "state/trusted.crt").write_text("")  # as an agent of the first release does
+    boot("certificates")
+    assert trusted() is None
+
+
+def test_the_agent_fills_the_empty_file_to_which_a_host_of_the_first_release_links(tmp_path):
+    (file := tmp_path / "state/trusted.crt").parent.mkdir()
+    overrides.fill_empty_certificates(tmp_path)
+    assert not file.exists()
+    file.touch()
+    overrides.fill_empty_certificates(tmp_path)
+    assert len(pki.certificates_in(file.read_bytes())) == 1 and "PRIVATE" not in file.read_text()
+    file.write_text(CA)
+    overrides.fill_empty_certificates(tmp_path)
+    assert file.read_text() == CA
+
+
+@pytest.mark.parametrize(
+    ("ranges", "address"),
+    [
+        (["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "2001:db8::/32"], "192.0.2.1/24"),
+        (["192.0.0.0/8"], "198.51.100.1/24"),
+        (["0.0.0.0/0"], "192.0.2.1/24"),
+    ],
+)
+def test_dockers_bridge_avoids_the_hosts_ranges(ranges, address):
+    assert userdata.bridge_address(Policy.standard(ranges)) == address
+
+
+@pytest.mark.parametrize("asked", [None, False, True])
+def test_the_ssm_agent_is_off_unless_the_class_asks_for_it(asked):
+    commands = yaml.safe_load(document("aws", ssmAgent=asked))["runcmd"]
+    assert [command[1] for command in commands if "amazon-ssm-agent.service" in command] == ["disable", "mask"] * (
+        not asked
+    )
 
 
 def test_a_boot_neither_disturbs_an_upgrade_nor_undoes_it(tmp_path):
@@ -191,26 +237,27 @@ class Cloud(BaseHTTPRequestHandler):
 @pytest.mark.parametrize(
     ("cloud", "user"), [("aws", "AWS"), ("azure", "00000000-0000-0000-0000-000000000000"), ("gcp", "oauth2accesstoken")]
 )
-def test_the_vms_own_identity_logs_in_to_its_clouds_registry(cloud, user, tmp_path):
+def test_the_vms_own_identity_logs_in_to_its_clouds_registry_and_renews_that(cloud, user, tmp_path):
     needs(shutil.which("curl"), "curl")
     files = {
         path: content.decode()
         for path, (content, _) in userdata.files_in(document(cloud, f"{REGISTRIES[cloud]}/legation")).items()
     }
     assert userdata.files_in(document(cloud))[f"{BOOT}/logins"][0] == b""
-    functions = files[f"{BOOT}/boot.sh"].partition("\ninstall -d -m 700")[0]
-    recorder = 'docker() { echo "$* $(cat)" >>"$LEGATION_ROOT/calls"; }'
+    timer = "legation@logins.timer"
+    assert timer in files["/etc/systemd/system/legation-boot.service"] and timer not in document(cloud)
+    assert "169.254" not in files[f"{BOOT}/boot.sh"]
+    boot, home = booter(tmp_path, document(cloud)), tmp_path / "var/lib/legation"
+    (tmp_path / "docker").write_text(
+        '#!/bin/sh\n[ "$1" != login ] || echo "$* $(cat)" >>"$DOCKER_CONFIG/config.json"\n[ "$1" != container ]\n'
+    )
+    login = f"login --username {user} --password-stdin {REGISTRIES[cloud]} pass:word\n"
     with serving(ThreadingHTTPServer(("127.0.0.1", 0), Cloud)) as port:
         local = re.sub(r"https?://[^/\s]+", f"http://127.0.0.1:{port}", files[f"{BOOT}/logins"])
-        assert "169.254" not in local + functions
-        (boot := tmp_path / BOOT.lstrip("/")).mkdir(parents=True)
-        (boot / "logins").write_text(local)
-        run(
-            "bash",
-            "-c",
-            f"{functions}\n{recorder}\nlog_in_everywhere",
-            env=os.environ | {"LEGATION_ROOT": str(tmp_path)},
-        )
-    assert (
-        tmp_path / "calls"
-    ).read_text() == f"login --username {user} --password-stdin {REGISTRIES[cloud]} pass:word\n"
+        assert "169.254" not in local
+        (home / "boot/logins").write_text(local)
+        boot()
+        assert (home / "logins/config.json").read_text() == login
+        (home / "boot/logins").write_text(f"gateway https://127.0.0.1:1/the-code-is-spent\n{local}")
+        boot("logins")
+        assert (home / "logins/config.json").read_text() == login * 2

@@ -1,10 +1,13 @@
 """The settings in force: those of the first boot, which are never edited, under the last update from the hub."""
 
+from datetime import timedelta
 from pathlib import Path
 
+from legation import pki
 from legation.agent import files
+from legation.api import times
 from legation.errors import Failure
-from legation.protocol.settings import SETTINGS_FILE, TRUSTED_FILE, UPDATE_FILE, Settings, Update
+from legation.protocol.settings import PLACEHOLDER, SETTINGS_FILE, TRUSTED_FILE, UPDATE_FILE, Settings, Update
 
 
 class Applied(Update):
@@ -29,7 +32,20 @@ def in_force(home: Path) -> Update:
 
 
 def save(home: Path, update: Update) -> None:
-    files.write(home / TRUSTED_FILE, update.trust.trusted_certs, 0o644)
+    if update.trust.trusted_certs or (home / TRUSTED_FILE).exists():
+        files.write(home / TRUSTED_FILE, update.trust.trusted_certs or _placeholder(), 0o644)
     files.write(
         home / UPDATE_FILE, Applied(trust=update.trust, logins=update.logins, base=first_boot(home).trust.digest)
     )
+
+
+def fill_empty_certificates(home: Path) -> None:
+    """A boot script of the first release makes an empty file at every boot that finds none, and links Docker to it."""
+    if (path := home / TRUSTED_FILE).exists() and not path.stat().st_size:
+        files.write(path, _placeholder(), 0o644)
+
+
+def _placeholder() -> str:
+    """Docker fails every pull if its link leads to no certificate. This one's key is not kept, so it signs nothing."""
+    unused = pki.new_authority("Legation placeholder", now=times.now(), lifetime=timedelta(days=1))
+    return f"{PLACEHOLDER}\n{unused.certificate.decode()}"

@@ -84,7 +84,7 @@ class AgentHostSpec(Model):
     class_name: Name | None = None
     """The AgentHostClass in which the VM is built. Without one the host is self-hosted: see `legation host enrol`."""
     size: Size | None = None
-    """Defaults to t3.medium, Standard_B2s or e2-medium. A change applies at the next start."""
+    """Defaults to t3.medium, Standard_B2ls_v2 or e2-medium. A change applies at the next start."""
     subnet: Subnet | None = None
     """One of the class's extraSubnets. Defaults to the class's own. A change applies at the next start."""
     ranges: Annotated[tuple[Cidr, ...], Field(max_length=64, json_schema_extra={"x-kubernetes-list-type": "set"})] = ()

@@ -33,6 +33,15 @@ class AwsNat(Nat):
     """A subnet of the same VPC that routes to an internet gateway. The NAT gateway goes there."""
 
 
+class AwsEndpoints(Model):
+    ec2: Endpoint | None = None
+    """EC2, for everything that is built."""
+    ssm: Endpoint | None = None
+    """Systems Manager, for the ID of the default image."""
+    eks: Endpoint | None = None
+    """EKS, for the class's `clusters`."""
+
+
 class Aws(Model):
     region: Word
     """The region, such as eu-central-1."""
@@ -48,7 +57,11 @@ class Aws(Model):
     instance_profile: Annotated[str, Field(max_length=128, pattern=r"^[-a-zA-Z0-9_+=,.@]+$")] | None = None
     """An instance profile's name, for pulling from ECR."""
     endpoint_url: Annotated[Endpoint | None, Field(alias="endpointURL")] = None
-    """A private endpoint or an emulator, for EC2, SSM and EKS."""
+    """An emulator or a proxy that answers for EC2, SSM and EKS alike."""
+    endpoint_urls: Annotated[AwsEndpoints | None, Field(alias="endpointURLs")] = None
+    """An address for each service, as for VPC endpoints without private DNS. Each wins over `endpointURL`."""
+    ssm_agent: bool | None = None
+    """Leave Amazon Linux's SSM agent running, so that Session Manager can log in to a VM. By default it is off."""
 
 
 class Azure(Model):
@@ -144,6 +157,13 @@ class Account(Model):
             return self.gcp.project, self.gcp.endpoint_url
         return (self.aws.region, self.aws.subnet_id, self.aws.endpoint_url) if self.aws else ()
 
+    def reached_as(self, present: "Account") -> "Account":
+        """With the Secret and the endpoints that a class has now, provided that it still names the same place."""
+        if present.place != self.place:
+            return self
+        aws = self.aws and present.aws and self.aws.model_copy(update={"endpoint_urls": present.aws.endpoint_urls})
+        return self.model_copy(update={"credentials_secret_ref": present.credentials_secret_ref, "aws": aws})
+
     @property
     def builds_nat(self) -> bool:
         return any(section is not None and section.nat is not None for section in (self.aws, self.azure, self.gcp))
@@ -185,10 +205,12 @@ class AgentHostClassSpec(Account):
     """The SPIRE server has this cloud's attestor, so VMs attest with no secret. Otherwise they get a join token."""
     extra_subnets: Annotated[tuple[Subnet, ...], Field(max_length=64)] = ()
     """More subnets that a host may choose, written like the class's own."""
+    skip_egress_check: bool = False
+    """Hosts get out in a way that the operator cannot see, such as private endpoints or a route learned over BGP."""
     allowed_ranges: Annotated[tuple[Cidr, ...], Field(max_length=256)] = ()
     """If given, every range of a host must lie within one of these."""
     allowed_sizes: Annotated[tuple[Size, ...], Field(max_length=256)] = ()
-    """If given, the sizes that a host may have."""
+    """If given, the sizes that a host may have. Where AWS has no capacity for one, others are tried in this order."""
     max_hosts: Annotated[int, Field(ge=0, le=100_000)] | None = None
     """If given, how many AgentHosts may use this class."""
     clusters: Annotated[tuple[ManagedCluster, ...], Field(max_length=1024, json_schema_extra=keyed_by("name"))] = ()
@@ -214,6 +236,8 @@ class Network(Model):
     """The VPC's or VNet's ranges. A Google network has none."""
     egress_scope: str
     """What subnets that share one way out have in common: the route table in AWS, and elsewhere the subnet."""
+    zone: str | None = None
+    """In AWS, the subnet's availability zone."""
 
 
 class UnreadableSubnet(Model):
@@ -223,11 +247,49 @@ class UnreadableSubnet(Model):
     """Why it cannot be used."""
 
 
+class LaunchProblem(Model):
+    subnet: str
+    """The subnet, as the class names it."""
+    size: str | None = None
+    """The size that cannot be had there. Without one, the problem is that of every VM in the subnet."""
+    reason: str
+    """NoEgress, SubnetShared or SizeUnavailable."""
+    message: str
+    """The cause and the remedy."""
+
+
+class CloudResource(Model):
+    kind: str
+    """Such as instance, disk or nat."""
+    id: str
+    """Its ID in the cloud."""
+
+
+class Inventory(Model):
+    request: str
+    """The value of the annotation `take-inventory` that this answers (its first 64 characters)."""
+    machines: int = 0
+    """How many VMs have this installation's tag."""
+    unowned: int = 0
+    """How many resources with that tag belong to no AgentHost. The sweep removes them once they are old enough."""
+    newest_unowned: tuple[CloudResource, ...] = ()
+    """Up to 100 of those, the newest first."""
+    error: str | None = None
+    """Why the cloud could not be listed, in which case the counts say nothing."""
+
+
 class AgentHostClassStatus(Status):
     networks: tuple[Network, ...] = ()
     """What the cloud says of each subnet."""
     unreadable: tuple[UnreadableSubnet, ...] = ()
     """The subnets that it would not describe."""
+    problems: tuple[LaunchProblem, ...] = ()
+    """What is expected to make a launch fail. The hosts concerned show it while they are parked."""
+    inventory: Inventory | None = None
+    """What has this installation's tag in the class's place, as of the last annotation `take-inventory`."""
+
+    def problem_for(self, subnet: str, size: str) -> LaunchProblem | None:
+        return next((one for one in self.problems if one.subnet == subnet and one.size in (None, size)), None)
 
 
 class AgentHostClass(Reconciled):

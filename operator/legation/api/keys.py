@@ -24,6 +24,7 @@ ALLOW_DOWNGRADE = f"{GROUP}/allow-downgrade"
 ROTATE_CA = f"{GROUP}/rotate-ca"
 ABANDON = f"{GROUP}/abandon-ca-rotation"
 REPIN = f"{GROUP}/repin-url"
+TAKE_INVENTORY = f"{GROUP}/take-inventory"
 
 CANCEL = f"{GROUP}/cancel"
 ADMINISTER_VERB = "administer"

@@ -9,7 +9,12 @@ from legation.api.hostclass import AgentHostClass, AgentHostClassSpec, Cloud
 from legation.errors import Blocked, Stalled
 from legation.reasons import Reason
 
-_DEFAULT_SIZES: dict[Cloud, str] = {"aws": "t3.medium", "azure": "Standard_B2s", "gcp": "e2-medium", "local": "process"}
+_DEFAULT_SIZES: dict[Cloud, str] = {
+    "aws": "t3.medium",
+    "azure": "Standard_B2ls_v2",
+    "gcp": "e2-medium",
+    "local": "process",
+}
 _AGENT_GIB = 0.5
 _BURSTABLE_GIB = {"nano": 0.5, "micro": 1, "small": 2, "medium": 4, "large": 8}
 _GIB = {
@@ -34,7 +39,13 @@ _GIB = {
 
 
 def size_of(host: AgentHost, spec: AgentHostClassSpec) -> str:
-    return host.spec.size or _DEFAULT_SIZES[spec.cloud]
+    return host.spec.size or default_size(spec)
+
+
+def default_size(spec: AgentHostClassSpec) -> str:
+    """Azure gives Standard_B2s to no new subscription, but a class that allows it and not its successor has it."""
+    usual = _DEFAULT_SIZES[spec.cloud]
+    return "Standard_B2s" if "Standard_B2s" in spec.allowed_sizes and usual not in spec.allowed_sizes else usual
 
 
 def memory_warning(size: str, runs: int) -> str | None:

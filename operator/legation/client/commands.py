@@ -20,6 +20,8 @@ from legation.reasons import Reason
 Kind = TypeVar("Kind", bound=WithAgent)
 Subject = TypeVar("Subject", bound=Object)
 
+_FORECASTS = Reason.NO_EGRESS, Reason.SIZE_UNAVAILABLE, Reason.SUBNET_SHARED  # of a parked host's next launch
+
 
 @dataclass(frozen=True)
 class Command(Generic[Kind]):
@@ -94,7 +96,8 @@ def _back(_: AgentHost, now: AgentHost) -> bool:
     if now.status.phase != "Parked" or now.class_key is None:
         return now.status.phase in ("Online", "Parked")
     rests = now.spec.lifecycle.type != "Always" or keys.STOP in now.metadata.annotations
-    return rests and (ready := now.status.condition(conditions.READY)) is not None and ready.holds
+    ready = now.status.condition(conditions.READY)
+    return rests and ready is not None and (ready.holds or ready.reason in _FORECASTS)
 
 
 _NO_AGENT = "it has no agent, and the next starts afresh"

@@ -94,6 +94,10 @@ def _class(subject: AgentHostClass) -> Finding:
             return not_checked(f"The operator has not tried {name} as it is now.")
         if found.reason == Reason.CLOUD_BUSY:
             return warning(f"The cloud of {name} is busy. {found.message}", "Wait; the operator tries again.")
+        if found.reason in (Reason.NO_EGRESS, Reason.SUBNET_SHARED):
+            return failed(f"A launch in {name} would fail ({found.reason}).", found.message)
         if not found.holds:
             return failed(f"{name} {trouble} ({found.reason}). {found.message}", fix)
+    for problem in subject.status.problems:
+        return failed(f"A launch in {name} would fail ({problem.reason}).", problem.message)
     return ok(f"{name}: the cloud accepts its credentials, and its subnets can be read.")

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from legation.api.host import AgentHost
-from legation.api.hostclass import AgentHostClass, ManagedCluster
+from legation.api.hostclass import AgentHostClass, ManagedCluster, Network
 from legation.api.login import Login
 from legation.api.schedule import Schedule
 from legation.errors import Blocked, Stalled, Waiting
@@ -41,13 +41,13 @@ class Availability:
         if host.class_key is None:
             return record.agent is not None
         if record.machine is None and start <= self._hub.now():
-            self._templates.of(host)  # raises if no VM can be launched
+            self._templates.of(host, record)  # raises if no VM can be launched
         desired = self.desired_state(host, record, start)
         return desired.open or (desired.next_up is not None and desired.next_up < end)
 
-    async def cluster_login(self, host_class: AgentHostClass, cluster: ManagedCluster) -> Login:
+    async def cluster_login(self, host_class: AgentHostClass, cluster: ManagedCluster, origin: Network | None) -> Login:
         try:
-            return await self._pool.call(host_class.spec.account, lambda cloud: cloud.cluster_login(cluster))
+            return await self._pool.call(host_class.spec.account, lambda cloud: cloud.cluster_login(cluster, origin))
         except CloudBusyError:
             raise
         except Blocked as error:  # such as the class's missing Secret, which the run's status would otherwise not name

@@ -1,7 +1,8 @@
 #!/bin/bash
 # Starts Legation's agent. It runs at every boot, and again after a failure, so each step may be repeated.
 # It is the same for every host: whatever differs is in files, which are read as data.
-set -euo pipefail
+# With the argument `certificates` or `logins`, it only brings those up to date.
+set -Eeuo pipefail
 umask 077
 
 root=${LEGATION_ROOT:-}
@@ -12,7 +13,7 @@ user=65532
 export DOCKER_CONFIG=$home/docker
 
 say() { echo "legation: $*"; }
-trap 'say "failed at line $LINENO; this is tried again"' ERR
+trap 'say "failed at line $LINENO; this is tried again" >&2' ERR
 
 fetch() { curl --silent --show-error --fail --max-time 30 "$@"; }
 metadata() { fetch --noproxy '*' "$@"; }
@@ -59,26 +60,40 @@ gcp_login() {
   metadata --header 'Metadata-Flavor: Google' --url "$2" | field access_token | log_in "$1" oauth2accesstoken
 }
 
+# Each line of the file is a function above, with its arguments. The method $1 is left out.
 log_in_everywhere() {
   local method details
   while read -r method details; do
+    [[ $method != "${1:-}" ]] || continue
     say "logging in through $method"
     read -r -a details <<<"$details"
     "${method}_login" "${details[@]}" </dev/null
   done <"$boot/logins"
 }
 
-# The agent keeps this file up to date from then on. The links are made at every boot, since /etc may not outlast one.
+# The agent and the updater pull with these, and cannot reach the cloud's identity themselves.
+share_logins() {
+  [[ -e $DOCKER_CONFIG/config.json ]] || return 0
+  install -m 400 -o $user "$DOCKER_CONFIG/config.json" "$home/logins/new"
+  mv "$home/logins/new" "$home/logins/config.json"
+}
+
+# The agent keeps trusted.crt up to date. Docker fails every pull if a link leads to no certificate, or to no file.
 link_certificates() {
-  local registry
-  if [[ ! -e $state/trusted.crt ]]; then
+  local registry folder
+  if [[ ! -e $state/trusted.crt && $(pem trustedCerts) ]]; then
     pem trustedCerts | install -m 644 -o $user -g $user /dev/stdin "$boot/trusted.crt"
     sync "$boot/trusted.crt"
     mv "$boot/trusted.crt" "$state/trusted.crt"
   fi
   while read -r registry; do
-    install -d -m 755 "$root/etc/docker/certs.d/$registry"
-    ln -sfn "$state/trusted.crt" "$root/etc/docker/certs.d/$registry/legation.crt"
+    folder=$root/etc/docker/certs.d/$registry
+    if [[ -s $state/trusted.crt ]] && ! grep -q '^# Placeholder' "$state/trusted.crt"; then
+      install -d -m 755 "$folder"
+      ln -sfn "$state/trusted.crt" "$folder/legation.crt"
+    else
+      rm -f "$folder/legation.crt"
+    fi
   done <"$boot/registries"
 }
 
@@ -89,6 +104,10 @@ pull() {
 
 install -d -m 700 "$DOCKER_CONFIG"
 install -d -m 700 -o $user -g $user "$state" "$home/updater" "$home/logins"
+case ${1:-} in
+certificates) link_certificates; exit ;;
+logins) log_in_everywhere gateway; share_logins; exit ;;
+esac
 link_certificates
 chmod 755 "$config"
 if [[ -e $config/code ]]; then chown $user "$config/code"; fi
@@ -98,7 +117,7 @@ if ! command -v docker >/dev/null; then # cloud-init tries only once, and apt ma
 fi
 docker info >/dev/null
 
-spire_image='' audience='' logins_url='' workload_api=()
+spire_image='' audience='' logins_url='' is_new='' workload_api=()
 if [[ -e $boot/spire ]]; then
   read -r spire_image audience logins_url <"$boot/spire"
   workload_api=(--volume "$home/spire/api:/var/lib/legation/spire/api:ro")
@@ -129,7 +148,8 @@ else
   if [[ -e $boot/kubernetes ]]; then
     pull "$(<"$boot/kubernetes")" || say "Kubernetes work will fail for want of that image"
   fi
-  if [[ -e $DOCKER_CONFIG/config.json ]]; then install -m 400 -o $user "$DOCKER_CONFIG/config.json" "$home/logins"; fi
+  share_logins
+  is_new=yes
 fi
 
 image=$(head -n 1 "$boot/images")
@@ -158,9 +178,10 @@ else
 fi
 exec 9<&-
 
-if [[ -e $config/code ]]; then
+# If the agent does not come online, the console is all that the hub can read.
+if [[ $is_new || -e $config/code ]]; then
   sleep 120
   rm -f "$config/code"
-  say "the code is deleted; the agent's last words are:"
+  say "the agent's last words are:"
   docker logs --tail 10 legation-agent 2>&1
 fi

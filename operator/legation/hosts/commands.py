@@ -76,6 +76,8 @@ def migrating(record: HostRecord, node: Node) -> HostRecord:
 def follow(record: HostRecord, host: AgentHost, desired: DesiredState, now: datetime) -> HostRecord:
     # An order that has run its course must not be read against a schedule that is edited later.
     record, machine = record.but(order=None) if desired.order_spent else record, record.machine
+    if not desired.keep:
+        record = record.but(no_capacity=())
     if machine is None or machine.ends_by is not None:
         return record
     return record.with_machine(down_at=desired.next_down) if desired.keep else _stopping(record, host, now)

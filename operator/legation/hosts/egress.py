@@ -44,7 +44,7 @@ class Egress:
         self._records = records
         self._pool = pool
         self._users = records.informer.index(lambda stored: needed_by(stored.value))
-        self._answers: dict[str, tuple[bool, float]] = {}
+        self._answers: dict[str, tuple[bool, set[int], float]] = {}
         self._sharers: dict[str, tuple[list[str] | None, float]] = {}
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -73,10 +73,12 @@ class Egress:
         if not account.builds_nat:
             return True
         async with self.locks[tag := egress_tag(network)]:
-            ready, asked_at = self._answers.get(tag, (False, -_READY_SECONDS))
-            if monotonic() - asked_at >= (_READY_SECONDS if ready and not in_doubt else _DOUBT_SECONDS):
-                ready = await self._pool.call(account, lambda cloud: cloud.ensure_egress(network))
-                self._answers[tag] = ready, monotonic()
+            ports = {port for user in self._users[tag] if user.value.machine for port in user.value.machine.ports}
+            ready, opened, asked_at = self._answers.get(tag, (False, set(), -_READY_SECONDS))
+            stands = _READY_SECONDS if ready and not in_doubt else _DOUBT_SECONDS
+            if monotonic() - asked_at >= stands or not ports <= opened:
+                ready = await self._pool.call(account, lambda cloud: cloud.ensure_egress(network, ports))
+                self._answers[tag] = ready, ports, monotonic()
             return ready
 
     async def release(self, account: Account, machine: Machine) -> bool:

@@ -28,7 +28,7 @@ from legation.hub.dispatch import HostAvailability
 from legation.hub.feature import Feature, Rule
 from legation.hub.installation import Installation
 from legation.hub.watches import on_edit
-from legation.kube.controller import Controller, Service
+from legation.kube.controller import Controller, Service, Watch
 
 
 class Provided(NamedTuple):
@@ -48,6 +48,7 @@ def setup(hub: Hub, settings: HostSettings, installation: Installation, attestat
     upgrades = Upgrades(hub, records, signatures, settings.images, settings.upgrades)
     hosts = HostReconciler(hub, availability, templates, machines, upgrades, installation, spire=attestation.enabled)
     sweeper, guard = Sweeper(hub, records, pool, egress, settings), UninstallGuard(hub)
+    classes = ClassReconciler(hub, pool)
     rules = HostRules(hub, installation, spire=attestation.enabled)
     metrics.track_sdks()
     controllers = [
@@ -66,9 +67,9 @@ def setup(hub: Hub, settings: HostSettings, installation: Installation, attestat
         ),
         Controller(
             name="classes",
-            watches=[on_edit(cache.host_classes)],
+            watches=[on_edit(cache.host_classes), Watch(cache.hosts, classes.for_host)],
             all_keys=cache.host_classes.keys,
-            reconcile=ClassReconciler(hub, pool).reconcile,
+            reconcile=classes.reconcile,
             on_failure=show_refusals(cache.host_classes),
             workers=8,
             max_backoff=120,

@@ -4,12 +4,13 @@ import secrets
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
+from urllib.parse import urlsplit
 
 from legation.api import conditions, keys, limits, names
 from legation.api.host import AgentHost, Enrolment, Identity, Migration
 from legation.api.hostclass import AgentHostClass, Network
 from legation.errors import Blocked, Failure, Stalled, Waiting
-from legation.hosts import clouds, nodes, userdata
+from legation.hosts import clouds, nodes, placement, userdata
 from legation.hosts.images import ImageSet, images_for, upgrades_policy
 from legation.hosts.settings import HostSettings
 from legation.hosts.signatures import Signatures
@@ -62,7 +63,7 @@ class LaunchTemplates:
         self._signatures = signatures
         self._settings = settings
 
-    def of(self, host: AgentHost) -> LaunchTemplate:
+    def of(self, host: AgentHost, record: HostRecord) -> LaunchTemplate:
         """Raises Blocked with whatever would keep the host from starting."""
         _ = self._installation.url
         if (host_class := self._hub.cache.host_classes.get(host.class_key)) is None:
@@ -78,13 +79,17 @@ class LaunchTemplates:
         ranges = host.spec.ranges or network.subnet_ranges
         limits.check(host, host_class, ranges, ())
         self._images(host)
+        wanted = placement.Placement(network, limits.size_of(host, host_class.spec))
+        untried = [one for one in placement.in_order(host_class, wanted) if one.key not in record.no_capacity]
+        chosen, *fallbacks = untried or [wanted]
         identity: Identity = "InstanceIdentity" if host_class.spec.instance_identity else "JoinToken"
         return LaunchTemplate(
             identity=identity if self._attestation.enabled else "EnrolmentCode",
             class_name=host_class.metadata.name,
             account=host_class.spec.account,
-            network=network,
-            size=limits.size_of(host, host_class.spec),
+            network=chosen.network,
+            size=chosen.size,
+            has_fallback=bool(fallbacks),
             ranges=ranges,
             allow_kubernetes_work=host.spec.allow_kubernetes_work,
             max_concurrent_runs=host.spec.max_concurrent_runs,
@@ -95,9 +100,10 @@ class LaunchTemplates:
         code, account = codes.new_code(), template.account
         name, trust = names.machine(host.metadata.name, secrets.token_hex(5)), await self._installation.trust()
         images = await self._signatures.first_boot(self._images(host))
-        node, spire, k8s, k8s_off = None, None, None, None
+        node, spire, k8s, k8s_off, ports = None, None, None, None, {_port_of(self._installation.url)}
         if template.identity != "EnrolmentCode":
             server_info = await self._attestation.server_info()
+            ports.add(server_info.address[1])
             if template.identity == "JoinToken":
                 node = _node("join_token").but(machine=name)
             else:
@@ -130,6 +136,7 @@ class LaunchTemplates:
             created_at=now,
             template=template,
             registries=registries,
+            ports=tuple(sorted(ports | {_port_of(f"https://{registry}") for registry in registries})),
             settings_digest=trust.digest,
             kubernetes=k8s,
             kubernetes_off=k8s_off,
@@ -184,6 +191,10 @@ class LaunchTemplates:
             return str(other.metadata.creation_timestamp), other.key
 
         return [other for other in self._hub.cache.hosts_by_class[host.class_key] if rank(other) < rank(host)]
+
+
+def _port_of(url: str) -> int:
+    return urlsplit(url).port or 443
 
 
 def _node(attestor: Attestor) -> Node:

@@ -6,11 +6,18 @@ from datetime import datetime, timedelta
 from typing import TypeVar
 
 from legation.api import times
-from legation.api.hostclass import Account
+from legation.api.hostclass import Account, AgentHostClass
 from legation.errors import Failure
-from legation.hosts import commands, metrics
+from legation.hosts import clouds, commands, metrics
 from legation.hosts.clouds.pool import CloudPool
-from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError, Instance, Launch, Provider
+from legation.hosts.clouds.provider import (
+    CloudBusyError,
+    CloudRefusedError,
+    Instance,
+    Launch,
+    NoCapacityError,
+    Provider,
+)
 from legation.hosts.egress import Egress, SharedSubnetError
 from legation.hub.context import Hub
 from legation.hub.heartbeats import Heartbeat
@@ -51,6 +58,7 @@ class Machines:
         self._images: dict[tuple[Account, str], tuple[str, datetime]] = {}
         self._waiting: dict[str, datetime] = {}
         self._all_answered: set[str] = set()  # launches of which no request can have gone astray
+        self._next_look: dict[tuple[str, bool], datetime] = {}  # by launch, and whether it is being removed
 
     async def advance(
         self, record: HostRecord, machine: Machine, heartbeat: Heartbeat | None, now: datetime
@@ -62,7 +70,7 @@ class Machines:
             )
         if machine.online_at is not None:
             return await self._check_running(record, machine, heartbeat, now)
-        if heartbeat is not None and heartbeat.is_fresh(now):
+        if heartbeat is not None and heartbeat.is_ready(now):
             metrics.TIME_TO_ONLINE.labels(machine.template.account.cloud).observe(
                 (now - machine.created_at).total_seconds()
             )
@@ -72,7 +80,10 @@ class Machines:
         try:
             if machine.accepted_at is None and record.code is not None and record.code.user_data is not None:
                 return await self._launch(record, machine, record.code.user_data, now)
-            return await self._await_agent(record, machine, now)
+            return await self._await_agent(record, machine, heartbeat, now)
+        except NoCapacityError as refusal:
+            await self._try_elsewhere(record, machine, refusal, now)
+            return None
         except (CloudRefusedError, SharedSubnetError) as refusal:
             await self._fail(record, refusal.reason, str(refusal), now)
             return None
@@ -113,6 +124,20 @@ class Machines:
         )
         return None
 
+    async def _try_elsewhere(self, record: HostRecord, machine: Machine, refusal: Failure, now: datetime) -> None:
+        """As a new launch with a name of its own, since a cloud keeps a repeat from making two VMs only in one zone."""
+        template = machine.template
+        tried = (*record.no_capacity, (template.network.subnet, template.size))
+        if template.has_fallback:
+            await self._change(record, lambda r: commands.cut_off(r, now).but(no_capacity=tried))
+            if host := self._hub.cache.hosts.get(record.host):
+                message = f"There is no capacity for {template.size} in {template.network.subnet}; another is tried."
+                self._hub.status.event(host, Reason.NO_CAPACITY, message, warning=True)
+        else:
+            named = ", ".join(f"{size} in {subnet}" for subnet, size in tried)
+            remedy = "Allow more sizes or subnets in the class, or wait."
+            await self._fail(record, Reason.NO_CAPACITY, f"There is no capacity for {named}. {refusal} {remedy}", now)
+
     async def _image_for(self, machine: Machine, now: datetime) -> str:
         """Hosts that start together ask the cloud once."""
         asked = _, size = self._account(machine), machine.template.size
@@ -128,13 +153,20 @@ class Machines:
         await self._fail(record, Reason.START_TIMEOUT, f"The VM was not launched in time: {because}.", now)
         return None
 
-    async def _await_agent(self, record: HostRecord, machine: Machine, now: datetime) -> datetime | None:
+    async def _await_agent(
+        self, record: HostRecord, machine: Machine, heartbeat: Heartbeat | None, now: datetime
+    ) -> datetime | None:
         since = machine.accepted_at or machine.attempted_at or machine.created_at
         if now >= since + self._timeout:
-            message = f"The agent was not online within {times.format_duration(self._timeout)}: {_diagnosis(record)}"
+            cause = _diagnosis(record, heartbeat, self._expected_problem(machine))
+            message = f"The agent was not online within {times.format_duration(self._timeout)}: {cause}"
             await self._fail(record, Reason.START_TIMEOUT, message, now)
             return None
+        if later := self._must_wait_to_look(machine, now):
+            return min(later, since + self._timeout)
         instance = await self._find(record, machine)
+        if instance is not None and instance.lacked_capacity:
+            raise NoCapacityError(f"{instance.detail.rstrip('.')}.")
         if _is_lost(machine, instance, now):
             cause = instance.detail or instance.state if instance else "somebody deleted it"
             await self._fail(record, Reason.MACHINE_FAILED, f"The VM ended before its agent was online: {cause}", now)
@@ -145,14 +177,19 @@ class Machines:
     async def _check_running(
         self, record: HostRecord, machine: Machine, heartbeat: Heartbeat | None, now: datetime
     ) -> datetime | None:
-        if heartbeat is not None and heartbeat.is_fresh(now):
-            if machine.instance_id is not None or await self._find(record, machine):
-                return None
-            return now + _OFFLINE_CHECK
-        if _is_lost(machine, await self._find(record, machine), now):
-            await self._change(record, lambda r: commands.cut_off(r, now))  # another is built if one is still wanted
+        is_heard = heartbeat is not None and heartbeat.is_fresh(now)
+        if is_heard and machine.instance_id is not None:
             return None
-        return now + (_OFFLINE_CHECK if await self._ensure_egress(machine, in_doubt=True) else timedelta(seconds=2))
+        later = self._must_wait_to_look(machine, now)
+        if is_heard:
+            return later or (None if await self._find(record, machine) else now + _OFFLINE_CHECK)
+        if not later and _is_lost(machine, await self._find(record, machine), now):
+            # Another is built if one is still wanted, beginning with the host's own size.
+            await self._change(record, lambda r: commands.cut_off(r, now).but(no_capacity=()))
+            return None
+        if not await self._ensure_egress(machine, in_doubt=True):
+            return now + timedelta(seconds=2)
+        return later or now + _OFFLINE_CHECK
 
     async def _ensure_egress(self, machine: Machine, *, in_doubt: bool = False) -> bool:
         """A NAT that a VM was launched with is repaired whoever shares it now, since the VM cannot do without."""
@@ -163,7 +200,7 @@ class Machines:
         return await self._egress.ensure(account, network, in_doubt=in_doubt)
 
     def _must_not_share_nat(self, machine: Machine) -> bool:
-        then, host_class = machine.template.account, self._hub.cache.host_classes.get(("", machine.template.class_name))
+        then, host_class = machine.template.account, self._class_of(machine)
         present = host_class.spec if host_class and host_class.spec.place == then.place else then
         return then.builds_nat and not present.may_share_nat
 
@@ -186,6 +223,8 @@ class Machines:
         """A young VM that the cloud does not show may still be there. It is gone only once it has been seen going."""
         self._forget_attempts(machine)
         hidden = _may_be_hidden(machine, now)
+        if hidden and (later := self._must_wait_to_look(machine, now)):
+            return later
         seen = await self._call(machine, lambda cloud: cloud.find(machine.name)) if hidden else None
         if seen is not None:  # its ID is all that SPIRE knows it by
             await self._change(record, lambda r: r.launched(seen.id, machine.accepted_at))
@@ -195,6 +234,24 @@ class Machines:
         elif nothing_left and not hidden:
             await self._change(record, lambda r: r.with_machine(gone=True))
         return self._next_poll(machine.ends_by or now, now)
+
+    def _must_wait_to_look(self, machine: Machine, now: datetime) -> datetime | None:
+        """Until when, in a cloud that allows few reads of a VM. If it need not, this counts as a look."""
+        if not (interval := clouds.named(machine.template.account.cloud).find_interval):
+            return None
+        self._next_look = {key: due for key, due in self._next_look.items() if due > now}
+        if (key := (machine.name, machine.ends_by is not None)) in self._next_look:
+            return self._next_look[key]
+        self._next_look[key] = now + interval
+        return None
+
+    def _expected_problem(self, machine: Machine) -> str | None:
+        host_class, template = self._class_of(machine), machine.template
+        problem = host_class.status.problem_for(template.network.subnet, template.size) if host_class else None
+        return problem.message if problem else None
+
+    def _class_of(self, machine: Machine) -> AgentHostClass | None:
+        return self._hub.cache.host_classes.get(("", machine.template.class_name))
 
     async def _find(self, record: HostRecord, machine: Machine) -> Instance | None:
         if instance := await self._call(machine, lambda cloud: cloud.find(machine.name)):
@@ -222,16 +279,15 @@ class Machines:
         return await self._pool.call(self._account(machine), action)
 
     def _account(self, machine: Machine) -> Account:
-        """As it was at the launch, but with the class's present Secret while the class still names the same place."""
-        then = machine.template.account
-        if (host_class := self._hub.cache.host_classes.get(("", machine.template.class_name))) is None:
-            return then
-        present = host_class.spec
-        same = present.place == then.place
-        return then.model_copy(update={"credentials_secret_ref": present.credentials_secret_ref}) if same else then
+        then, host_class = machine.template.account, self._class_of(machine)
+        return then.reached_as(host_class.spec) if host_class else then
 
 
-def _diagnosis(record: HostRecord) -> str:
+def _diagnosis(record: HostRecord, heartbeat: Heartbeat | None, expected: str | None) -> str:
+    if heartbeat is not None and heartbeat.report.runner_error:
+        return f"it could not confine a runner. {heartbeat.report.runner_error}"
+    if expected and record.agent is None:
+        return f"it never called. {expected}"
     rest = "the subnet's way out to the registry and the gateway, the images, and status.consoleLog."
     if record.agent is None and record.node is not None:
         return (

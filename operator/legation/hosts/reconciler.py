@@ -143,13 +143,17 @@ class HostReconciler:
             down_at = record.machine.down_at if record.machine else None
             desired, obstacle = lifecycle.with_broken_window(down_at, now), error
         try:
-            template = self._templates.of(host) if host.class_key else None
+            template = self._templates.of(host, record) if host.class_key else None
         except Blocked as error:
             obstacle = error
         heartbeat, held = self._heartbeats.of(record), self._hub.run_records.held_by(host.agent_id)
         if heartbeat is not None and held > heartbeat.report.running:  # it has claimed a run since it last reported
             heartbeat = replace(heartbeat, report=heartbeat.report.model_copy(update={"running": held}))
-        return Observation(host, record, heartbeat, desired, template, obstacle, now)
+        host_class = self._hub.cache.host_classes.get(host.class_key)
+        expected = (
+            host_class.status.problem_for(template.network.subnet, template.size) if host_class and template else None
+        )
+        return Observation(host, record, heartbeat, desired, template, obstacle, now, expected)
 
     async def _write_status(self, observed: Observation, failure: Failure | None) -> None:
         """Raises `failure`, or one of its own, once the status shows it."""

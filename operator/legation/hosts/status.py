@@ -7,6 +7,7 @@ from legation.api import conditions, keys
 from legation.api.base import Condition
 from legation.api.conditions import READY, SPEC_APPLIED
 from legation.api.host import AgentHost, Phase
+from legation.api.hostclass import LaunchProblem
 from legation.errors import Blocked, Stalled, Waiting
 from legation.hosts import commands
 from legation.hosts.lifecycle import DesiredState
@@ -47,6 +48,8 @@ class Observation:
     obstacle: Blocked | None
     """Why none could be."""
     now: datetime
+    expected_problem: LaunchProblem | None = None
+    """Why the next launch is likely to fail. It is tried all the same, since the check may be wrong or out of date."""
 
     @property
     def in_effect(self) -> LaunchTemplate | None:
@@ -60,21 +63,28 @@ class Observation:
     def phase(self) -> Phase:
         record, machine = self.record, self.record.machine
         heard = self.heartbeat is not None and self.heartbeat.is_fresh(self.now)
+        ready = self.heartbeat is not None and self.heartbeat.is_ready(self.now)
         if self.host.revoked:
             return "Revoked"
         if record.fault is not None and not self.host.metadata.deletion_timestamp:
             return "Error"
         if machine is None:
             if heard:
-                return "Online"
+                return "Online" if ready else "Starting"
             return (
                 "Offline" if self.heartbeat else "Starting" if record.code or record.agent or record.node else "Parked"
             )
         if machine.ends_by is not None:
             return "Draining" if is_draining(machine, self.heartbeat, self.now) else "Stopping"
-        if machine.online_at is None:
+        if machine.online_at is None or (heard and not ready):
             return "Starting"
         return "Offline" if not heard else "Online" if self.desired.open else "Draining"
+
+    @property
+    def takes_orders(self) -> bool:
+        """Also an agent that is heard but cannot confine a runner, since an upgrade may be the cure."""
+        is_heard = self.heartbeat is not None and self.heartbeat.is_fresh(self.now)
+        return self.phase == "Online" or (self.phase == "Starting" and is_heard)
 
     @property
     def deadlines(self) -> list[datetime | None]:
@@ -123,6 +133,13 @@ class Observation:
         return not_ready(Stalled(problem.reason, str(problem)) if phase == "Revoked" else problem)
 
     def _problem_of(self, phase: Phase) -> Blocked | None:
+        if phase == "Starting" and self.heartbeat is not None and self.heartbeat.report.runner_error:
+            cause = self.heartbeat.report.runner_error
+            return Waiting(Reason.RUNNER_UNUSABLE, f"The agent is heard, but could not confine a runner. {cause}")
+        if phase == "Parked" and not self.desired.open and self.expected_problem is not None:
+            return Stalled(
+                self.expected_problem.reason, f"Its next launch is likely to fail. {self.expected_problem.message}"
+            )
         if self.host.class_key is None and phase in ("Parked", "Starting"):
             return Waiting(Reason.NOT_ENROLLED, "No agent has enrolled; run `legation host enrol` and what it prints.")
         if phase == "Online" and self.heartbeat is not None and self.heartbeat.report.policy_error:

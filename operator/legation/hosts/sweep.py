@@ -35,18 +35,16 @@ log = logging.getLogger(__name__)
 _UNFINISHED = timedelta(seconds=20)
 
 
-def leaks(owned: Iterable[Owned], records: Iterable[HostRecord], *, older_than: datetime) -> list[Owned]:
+def unclaimed(owned: Iterable[Owned], records: Iterable[HostRecord]) -> list[Owned]:
     machines = [record.machine for record in records if record.machine]
     # A host that is still removing its NAT needs no help, and one whose VM is gone no longer vouches for it.
     claimed = {machine.name for machine in machines if not machine.gone}
     claimed |= {egress_tag(machine.template.network) for machine in machines}
-    return [
-        entry
-        for entry in owned
-        if (entry.launch or entry.egress) not in claimed
-        and entry.created_at is not None
-        and entry.created_at <= older_than
-    ]
+    return [entry for entry in owned if (entry.launch or entry.egress) not in claimed]
+
+
+def leaks(owned: Iterable[Owned], records: Iterable[HostRecord], *, older_than: datetime) -> list[Owned]:
+    return [entry for entry in unclaimed(owned, records) if entry.created_at and entry.created_at <= older_than]
 
 
 class Sweeper:

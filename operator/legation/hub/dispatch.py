@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Protocol
 
 from legation.api.host import AgentHost
-from legation.api.hostclass import AgentHostClass, ManagedCluster
+from legation.api.hostclass import AgentHostClass, ManagedCluster, Network
 from legation.api.login import Login
 from legation.hub.host_records import HostRecord
 from legation.protocol.messages import PublicKeys, Report
@@ -36,5 +36,8 @@ class HostAvailability(Protocol):
     def is_up_within(self, host: AgentHost, start: datetime, end: datetime) -> bool:
         """Whether, as things stand, it takes work at some time in that span. Raises Blocked if that cannot be told."""
 
-    async def cluster_login(self, host_class: AgentHostClass, cluster: ManagedCluster) -> Login:
-        """Raises Stalled if a person must act, and any other Failure if it is worth asking again."""
+    async def cluster_login(self, host_class: AgentHostClass, cluster: ManagedCluster, origin: Network | None) -> Login:
+        """For a host in the subnet `origin`, or with None for the hub.
+
+        Raises Stalled if a person must act, and any other Failure if it is worth asking again.
+        """

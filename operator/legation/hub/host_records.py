@@ -36,6 +36,8 @@ class LaunchTemplate(Model):
     max_concurrent_runs: int
     identity: Identity = "EnrolmentCode"
     allow_kubernetes_work: bool = False
+    has_fallback: bool = False
+    """Another size or subnet is left to try if the cloud has no capacity for this one."""
 
 
 class Machine(Changeable):
@@ -46,6 +48,8 @@ class Machine(Changeable):
     template: Annotated[LaunchTemplate, Field(alias="blueprint")]
     registries: tuple[str, ...]
     """The hosts that its images come from."""
+    ports: tuple[int, ...] = ()
+    """Those of the gateway, the SPIRE server and the registries."""
     settings_digest: str | None = None
     """Of the trust in its user-data."""
     kubernetes: KubernetesPolicy | None = None
@@ -168,6 +172,8 @@ class HostRecord(Changeable):
     """The network in which the host has been online."""
     enrolled_key: str | None = None
     """The ID of the keys that the last code was spent on, which the agent may have replaced since."""
+    no_capacity: tuple[tuple[str, str], ...] = ()
+    """Each subnet and size for which the cloud has had no capacity since the host was last down."""
 
     @property
     def agent_id(self) -> str:
@@ -189,7 +195,8 @@ class HostRecord(Changeable):
     def failed(self, reason: str, message: str, now: datetime) -> Self:
         """Cut off, with its VM ending at once, and in the phase Error until somebody acts."""
         ends_by = min(now, self.machine.ends_by or now) if self.machine else now
-        return self.without_credentials().with_machine(ends_by=ends_by).but(fault=Fault(reason=reason, message=message))
+        ended = self.without_credentials().with_machine(ends_by=ends_by)
+        return ended.but(fault=Fault(reason=reason, message=message), no_capacity=())
 
     def launched(self, instance_id: str, accepted_at: datetime | None) -> Self:
         pin = {"selectors": (f"aws_iid:instance:id:{instance_id}",)}

@@ -49,6 +49,12 @@ class LocalCloud:
     def describe(self, subnet: str) -> Network:
         return Network(subnet=subnet, id="loopback", subnet_ranges=("127.0.0.0/8",), egress_scope="loopback")
 
+    def check_egress(self, network: Network) -> None:
+        pass
+
+    def unavailable_sizes(self, network: Network, sizes: Collection[str]) -> dict[str, str]:
+        return {}
+
     def image_for(self, size: str) -> str:
         return "process"
 
@@ -107,13 +113,13 @@ class LocalCloud:
     def nat_sharers(self, network: Network, host_subnets: Collection[str]) -> list[str] | None:
         return None
 
-    def ensure_egress(self, network: Network) -> bool:
+    def ensure_egress(self, network: Network, ports: Collection[int]) -> bool:
         return True
 
     def release_egress(self, network: Network) -> bool:
         return True
 
-    def cluster_login(self, cluster: ManagedCluster) -> Login:
+    def cluster_login(self, cluster: ManagedCluster, origin: Network | None) -> Login:
         if cluster.name != CLUSTER:
             raise CloudRefusedError(f"The sandbox's one cluster is named {CLUSTER}.")
         account = {"kind": "ServiceAccount", "name": "legation-admin", "namespace": "kube-system"}

@@ -6,9 +6,10 @@ import pytest
 
 from legation.api.hostclass import Aws
 from legation.hosts.clouds.aws import hosts as aws
-from legation.hosts.clouds.provider import BadCredentialsError, CloudRefusedError
+from legation.hosts.clouds.provider import BadCredentialsError, CloudRefusedError, NoCapacityError, NoEgressError
 from tests.integration.clouds.test_contract import CA, INSTALLATION, SERVER, log_in, request_for, running, settle
 from tests.rig import clouds
+from tests.rig.clouds.aws import iam
 
 pytestmark = pytest.mark.xdist_group("aws")
 
@@ -93,18 +94,72 @@ def test_somebody_elses_useless_route_is_refused_and_kept(cloud, subnet, problem
     provider = connect(cloud)
     network = provider.describe(getattr(cloud.account, subnet))
     with pytest.raises(CloudRefusedError, match=problem):
-        provider.ensure_egress(network)
+        provider.ensure_egress(network, ())
+    with pytest.raises(NoEgressError, match=problem):
+        provider.check_egress(network)
     assert provider.release_egress(network) and cloud.made() == []
+
+
+def test_each_service_has_an_endpoint_of_its_own(cloud):
+    url = cloud.section["endpointURL"]
+    own = Aws.model_validate(cloud.section | {"endpointURLs": {}})
+    paths = own.endpoint_urls.model_copy(update={"ssm": f"{url}/ssm", "eks": f"{url}/eks"})  # the fake has one port
+    secret = {key: value.encode() for key, value in cloud.credentials.items()}
+    provider = aws.connect(own.model_copy(update={"endpoint_urls": paths}), secret, INSTALLATION)
+    cloud.proxy.addressed.clear()
+    cloud.add_cluster("prod", SERVER, CA)
+    assert provider.image_for(cloud.size) and log_in(provider)
+    assert cloud.proxy.addressed == {("ec2", ""), ("ssm", "ssm"), ("eks", "eks")}
+
+
+def test_a_lack_of_capacity_is_no_outage_whenever_it_shows(cloud):
+    provider = connect(cloud)
+    cloud.run_out(lambda *_: True)
+    with pytest.raises(NoCapacityError, match=r"sufficient t3\.medium capacity"):
+        provider.launch(request := request_for(cloud, provider))
+    cloud.run_out(lambda *_: True, later=True)
+    provider.launch(request)
+    assert ((found := provider.find(request.name)).state, found.lacked_capacity) == ("failed", True)
+
+
+def test_the_policy_filled_in_for_a_class_allows_its_hosts_and_nothing_of_anybody_elses(cloud):
+    provider, account = connect(cloud), cloud.account
+    request, elsewhere = request_for(cloud, provider), provider.describe(account.other_zone_subnet)
+    cloud.proxy.policy = iam.policy(
+        **{
+            "subnet-HOSTS": cloud.subnet,
+            "sg-HOSTS": account.group,
+            "rtb-HOSTS": request.network.egress_scope,
+            "subnet-PUBLIC": account.public_subnet,
+        }
+    )
+    settle(provider.ensure_egress, request.network, ())
+    running(provider, request)
+    with pytest.raises(CloudRefusedError, match=f"RunInstances on subnet {elsewhere.subnet}"):
+        provider.launch(replace(request, name="legation-other", network=elsewhere))
+
+    their_nat = account.default_route(cloud.open_subnet).nat_gateway_id
+    untagged = {"ImageId": request.image, "SubnetId": cloud.subnet, "SecurityGroupId.1": account.group}
+    for action, form in {
+        "RunInstances": untagged,
+        "AllocateAddress": {},
+        "TerminateInstances": {"InstanceId.1": "i-0123"},
+        "DeleteNatGateway": {"NatGatewayId": their_nat},
+        "DeleteRoute": {"RouteTableId": elsewhere.egress_scope},
+        "CreateTags": {"ResourceId.1": their_nat, "Tag.1.Key": "legation-installation", "Tag.1.Value": "x"},
+    }.items():
+        needs = iam.needed_by({"Action": action, **form}, account.ec2)
+        assert not all(iam.allows(cloud.proxy.policy, need) for need in needs), action
 
 
 def test_our_route_is_still_ours_when_aws_has_forgotten_its_gateway(cloud):
     provider, subnet = connect(cloud), cloud.account.main_table_subnet
     network = provider.describe(subnet)
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     (nat,) = cloud.account.our_nats()
     cloud.account.end_nat(nat, "deleted")
     del cloud.account.ec2.nat_gateways[nat.id]
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     assert cloud.has_egress(subnet)
 
 
@@ -114,12 +169,12 @@ def test_a_nat_that_keeps_failing_is_refused_until_the_next_start(cloud, code, t
     network = provider.describe(cloud.subnet)
     cloud.fail_new_nats(code)
     with pytest.raises(CloudRefusedError, match=code):
-        settle(provider.ensure_egress, network)
+        settle(provider.ensure_egress, network, ())
     assert len(cloud.account.our_nats()) == tries
     settle(provider.release_egress, network)
     assert cloud.made() == []
     cloud.heal()
-    assert settle(provider.ensure_egress, network)
+    assert settle(provider.ensure_egress, network, ())
 
 
 def test_a_route_table_is_shared_if_it_is_the_main_one_or_serves_a_subnet_that_no_class_names(cloud):
@@ -140,9 +195,10 @@ def test_every_documented_permission_is_used(cloud):
     cloud.permissions.clear()
     provider = connect(cloud, instanceProfile=cloud.account.profile)
     request = request_for(cloud, provider)
-    settle(provider.ensure_egress, request.network)
+    settle(provider.ensure_egress, request.network, ())
     running(provider, request)
     provider.console(request.name)
+    provider.unavailable_sizes(request.network, [cloud.size])
     # Somebody tells the disk and the interface to outlive the instance.
     (instance,) = cloud.account.instances()
     for part in (instance.nics[0], *instance.block_device_mapping.values()):

@@ -1,12 +1,13 @@
 """What only Azure does."""
 
 import contextlib
-import pickle
+import time
 from datetime import UTC, datetime
 
 import pytest
 
 from legation.api.hostclass import Azure
+from legation.hosts.clouds.azure import limits
 from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, CloudRefusedError, Launch
 from tests.integration.clouds.test_contract import CA, SERVER, log_in
 from tests.rig import clouds
@@ -71,7 +72,7 @@ def our_rules(cloud):
 
 def test_attaching_the_nat_keeps_the_rest_of_the_subnet(cloud, provider, network):
     before = cloud.arm.get(cloud.subnet)["properties"]
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     after = cloud.arm.get(cloud.subnet)["properties"]
     assert after.pop("natGateway") and after == before
     assert {"networkSecurityGroup", "routeTable", "settingFromTheFuture"} <= after.keys()
@@ -98,8 +99,8 @@ def test_a_change_between_our_read_and_our_write_is_kept(cloud, provider, networ
     monkeypatch.setattr(cloud.arm, "put", overtaken)
     with pytest.raises(CloudBusyError, match="PreconditionFailed"):
         for _ in range(30):
-            provider.ensure_egress(network)
-    settle(provider.ensure_egress, network)
+            provider.ensure_egress(network, ())
+    settle(provider.ensure_egress, network, ())
     assert cloud.has_egress(cloud.subnet)
     assert cloud.arm.get(cloud.subnet)["properties"]["settingFromTheFuture"] == "theirs"
 
@@ -118,7 +119,7 @@ def test_a_change_between_our_read_and_our_write_is_kept(cloud, provider, networ
 def test_the_allow_goes_just_ahead_of_what_blocks(cloud, provider, network, access, changes, priorities):
     cloud.arm.seed_rule("theirs", 200, access, **changes)
     before = cloud.made()
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     assert [rule["properties"]["priority"] for rule in our_rules(cloud)] == priorities
     assert cloud.has_egress(cloud.subnet)
     settle(provider.release_egress, network)
@@ -126,12 +127,12 @@ def test_the_allow_goes_just_ahead_of_what_blocks(cloud, provider, network, acce
 
 
 def test_the_allow_follows_the_subnet_to_another_security_group(cloud, provider, network):
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     other = f"{arm.SECURITY_GROUP}-2"
     cloud.arm.seed(other)
     cloud.arm.seed_rule("no-internet", 500, "Deny", group=other)
     cloud.arm.find(cloud.subnet)["properties"]["networkSecurityGroup"] = {"id": other}
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     assert [rule["id"].startswith(other) for rule in our_rules(cloud)] == [True]
     sweep(provider)
     assert our_rules(cloud) == []
@@ -147,7 +148,7 @@ def test_the_allow_follows_the_subnet_to_another_security_group(cloud, provider,
 def test_a_nat_that_could_not_help_is_not_built(cloud, provider, network, obstruct, words):
     obstruct(cloud.arm)
     with pytest.raises(CloudRefusedError, match=words):
-        provider.ensure_egress(network)
+        provider.ensure_egress(network, ())
     assert provider.list_owned() == []
 
 
@@ -155,11 +156,11 @@ def test_a_nat_that_could_not_help_is_not_built(cloud, provider, network, obstru
 def test_a_default_route_is_a_way_out(cloud, provider, network, hop):
     cloud.arm.seed_route("0.0.0.0/0", hop)
     before = cloud.made()
-    assert provider.ensure_egress(network) and cloud.made() == before
+    assert provider.ensure_egress(network, ()) and cloud.made() == before
 
 
 def test_our_nat_is_not_taken_from_a_subnet_that_somebody_gave_it_to(cloud, provider, network):
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     nat = cloud.arm.get(cloud.subnet)["properties"]["natGateway"]
     cloud.arm.seed(cloud.open_subnet, addressPrefix="10.20.2.0/24", natGateway=nat)
     with pytest.raises(CloudRefusedError, match="subnets/open"):
@@ -183,8 +184,53 @@ def test_a_create_that_fails_later_says_why(cloud, provider):
 
 
 def test_a_deallocated_vm_is_stopped(cloud, provider):
-    cloud.arm.find(launched(cloud, provider).id)["power"] = "deallocated"
+    launched(cloud, provider)
+    cloud.arm.guests["legation-shop-1"] = ("deallocated",)
     assert provider.find("legation-shop-1").state == "stopped"
+
+
+@pytest.mark.parametrize(("power", "state"), [("running", "running"), ("starting", "starting"), ("stopped", "failed")])
+def test_the_power_state_decides_of_a_vm_whose_provisioning_failed(cloud, provider, power, state):
+    cloud.arm.find(launched(cloud, provider).id)["properties"]["provisioningState"] = "Failed"
+    cloud.arm.guests["legation-shop-1"] = power, "OSProvisioningTimedOut"
+    assert provider.find("legation-shop-1").state == state
+
+
+def test_a_size_is_unavailable_only_if_the_whole_location_is_closed_to_it(cloud, provider, network):
+    found = provider.unavailable_sizes(network, ["standard_b2s", "Standard_D2s_v5"])
+    assert list(found) == ["standard_b2s"] and "NotAvailableForSubscription" in found["standard_b2s"]
+
+
+def test_the_allow_opens_the_ports_that_hosts_dial_and_keeps_its_place_when_one_is_added(cloud, provider, network):
+    cloud.arm.seed_rule("theirs", 200, "Deny", destinationPortRange="443")
+    settle(provider.ensure_egress, network, {8081})
+    assert cloud.has_egress(cloud.subnet, (80, 443, 8081)) and not cloud.has_egress(cloud.subnet, (5000,))
+    provider.ensure_egress(network, {8081, 5000})
+    assert [rule["properties"]["priority"] for rule in our_rules(cloud)] == [199]
+    settle(provider.ensure_egress, network, {8081, 5000})
+    assert cloud.has_egress(cloud.subnet, (80, 443, 8081, 5000))
+
+
+def test_a_throttled_request_waits_for_its_retry_after_and_holds_up_no_other(cloud, provider, monkeypatch):
+    launched(cloud, provider)
+    cloud.server.retry_after, cloud.throttle.owed = 30, 1
+    before = cloud.server.requests
+    for _ in range(3):
+        with pytest.raises(CloudBusyError):
+            provider.find("legation-shop-1")
+    assert cloud.server.requests == before + 1 and provider.list_owned()
+    monkeypatch.setattr(limits, "monotonic", lambda: time.monotonic() + 30)
+    assert provider.find("legation-shop-1").state == "running"
+
+
+def test_a_vm_that_is_slow_to_go_is_read_a_few_times_and_then_five_times_a_minute(cloud, provider, monkeypatch):
+    launched(cloud, provider)
+    monkeypatch.setattr(cloud.arm, "tick", lambda: None)
+    (reads := cloud.server.machine_reads["legation-shop-1"]).clear()
+    for second in range(120):
+        monkeypatch.setattr(limits, "monotonic", lambda second=second: second)
+        assert not provider.terminate("legation-shop-1")
+        assert len(reads) == min(second + 1, 4 + second // 12)
 
 
 @pytest.mark.parametrize(
@@ -233,10 +279,11 @@ def test_workload_identity_is_used_only_without_a_secret(cloud, monkeypatch, tmp
 def test_the_documented_role_is_minimal_and_covers_sweeping_a_leaked_disk(cloud, network):
     cloud.permissions.clear()
     provider = connect(cloud, cloud.credentials, identityID=arm.IDENTITY)
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     for name in ("legation-kept", "legation-leaky"):
         launched(cloud, provider, name=name)
     provider.console("legation-kept")
+    provider.unavailable_sizes(network, [cloud.size])
     cloud.kill("legation-leaky", cascade=False)
     leaked = {owned.kind for owned in provider.list_owned() if owned.launch == "legation-leaky"}
     assert leaked == {"disk", "nic", "security group"}
@@ -268,9 +315,3 @@ def test_a_cluster_may_be_in_another_group_and_each_login_has_a_new_token(cloud,
     with pytest.raises(CloudRefusedError, match="resource group nowhere"):
         log_in(provider, resourceGroup="nowhere")
     assert len({log_in(provider, resourceGroup="shared-network").token for _ in range(2)}) == 2
-
-
-def test_a_refusal_survives_the_way_back_from_a_passing_process(cloud):
-    with pytest.raises(CloudRefusedError, match="resourceGroup") as refusal:
-        connect(cloud, cloud.credentials, resourceGroup="nowhere").list_owned()
-    assert str(pickle.loads(pickle.dumps(refusal.value))) == str(refusal.value)

@@ -15,7 +15,9 @@ from legation.hosts.clouds.provider import (
     CloudRefusedError,
     CloudThrottledError,
     Launch,
+    NoEgressError,
 )
+from tests.rig.clouds import schemas
 
 INSTALLATION = "0123456789abcdef"
 CREATED_AT = datetime(2027, 1, 4, 9, tzinfo=UTC)
@@ -26,8 +28,8 @@ CA = pki.new_authority("cluster", now=CREATED_AT, lifetime=timedelta(days=1)).ce
 
 @pytest.fixture
 def connect(started, cloud):
-    def connected(installation=INSTALLATION, credentials=None):
-        section = getattr(Account.model_validate({started[0]: cloud.section}), started[0])
+    def connected(installation=INSTALLATION, credentials=None, **changes):
+        section = getattr(Account.model_validate({started[0]: cloud.section | changes}), started[0])
         secret = {
             key: value.encode() for key, value in (cloud.credentials if credentials is None else credentials).items()
         }
@@ -62,8 +64,9 @@ def request_for(cloud, provider, name="legation-shop-1a2b3c"):
     )
 
 
-def log_in(provider, name="prod", **where):
-    return provider.cluster_login(ManagedCluster.model_validate({"name": name, "allowedNamespaces": ["*"], **where}))
+def log_in(provider, name="prod", origin=None, **where):
+    cluster = ManagedCluster.model_validate({"name": name, "allowedNamespaces": ["*"], **where})
+    return provider.cluster_login(cluster, origin)
 
 
 def running(provider, request):
@@ -93,6 +96,52 @@ def test_bad_credentials_are_told_apart_and_never_quoted(cloud, connect):
     with pytest.raises(BadCredentialsError) as refusal:
         connect().describe(cloud.subnet)
     assert list(cloud.credentials.values())[-1] not in str(refusal.value)
+
+
+def test_a_subnet_with_no_way_out_is_named_unless_the_class_builds_one(started, cloud, connect):
+    building, plain = connect(), connect(nat=None)
+    network = plain.describe(cloud.subnet)
+    building.check_egress(network)
+    plain.check_egress(plain.describe(cloud.open_subnet))
+    assert cloud.made() == []
+    for _ in ("before", "while another class's NAT is there, which goes with that class's hosts"):
+        with pytest.raises(NoEgressError, match=rf"set {started[0]}\.nat in the class"):
+            plain.check_egress(network)
+        settle(building.ensure_egress, network, ())
+
+
+def test_a_filter_that_lets_nothing_out_is_named(cloud, provider):
+    cloud.block_outbound(cloud.open_subnet)
+    with pytest.raises(NoEgressError, match=r"outbound|denies all egress"):
+        provider.check_egress(provider.describe(cloud.open_subnet))
+
+
+def test_a_size_that_cannot_be_had_there_is_named(cloud, provider):
+    found = provider.unavailable_sizes(provider.describe(cloud.subnet), [cloud.size, cloud.unavailable_size, "none"])
+    assert {size: size in cause for size, cause in found.items()} == {cloud.unavailable_size: True, "none": True}
+
+
+def test_requests_and_replies_fit_the_clouds_published_schemas(started, cloud, provider, monkeypatch):
+    monkeypatch.setattr(cloud, "exchanges", seen := [])
+    request = request_for(cloud, provider)
+    provider.check_egress(request.network)
+    provider.unavailable_sizes(request.network, [cloud.size])
+    provider.nat_sharers(request.network, ())
+    settle(provider.ensure_egress, request.network, (8443,))
+    running(provider, request)
+    provider.console(request.name)
+    provider.list_owned()
+    cloud.add_cluster("prod", SERVER, CA)
+    log_in(provider)
+    settle(provider.terminate, request.name)
+    settle(provider.release_egress, request.network)
+    misfits = getattr(schemas, started[0])
+    on_purpose = {"Subnet.properties.settingFromTheFuture"} if started[0] == "azure" else set()
+    assert set(misfits(seen)) == on_purpose
+
+    *head, reply = next(exchange for exchange in seen if "10.20.1.0/24" in str(exchange))
+    misspelt = reply.replace(b"cidrBlock>", b"misspelt>") if started[0] == "aws" else reply | {"misspelt": ""}
+    assert any(place.endswith(".misspelt") for place in misfits([(*head, misspelt)]))
 
 
 def test_a_vm_is_private_encrypted_tagged_and_leaves_nothing(cloud, provider):
@@ -172,10 +221,10 @@ def test_the_console_is_read_and_a_vm_that_was_deleted_is_not_running(cloud, pro
 def test_egress_is_built_once_and_removed_whole(cloud, connect):
     network = connect().describe(cloud.subnet)
     assert not cloud.has_egress(cloud.subnet)
-    settle(lambda: connect().ensure_egress(network))
+    settle(lambda: connect().ensure_egress(network, ()))
     built = cloud.made()
     assert cloud.has_egress(cloud.subnet)
-    assert connect().ensure_egress(network) and cloud.made() == built
+    assert connect().ensure_egress(network, ()) and cloud.made() == built
     assert connect().describe(cloud.subnet) == network
     settle(lambda: connect().release_egress(network))
     assert cloud.made() == []
@@ -184,11 +233,11 @@ def test_egress_is_built_once_and_removed_whole(cloud, connect):
 
 def test_a_nat_that_fails_is_replaced(cloud, provider):
     network = provider.describe(cloud.subnet)
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     parts = len(cloud.made())
     cloud.fail_nat()
     assert not cloud.has_egress(cloud.subnet)
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     assert cloud.has_egress(cloud.subnet) and len(cloud.made()) == parts
     settle(provider.release_egress, network)
     assert cloud.made() == []
@@ -198,25 +247,25 @@ def test_a_nat_that_fails_is_replaced(cloud, provider):
 def test_egress_can_turn_round_at_any_step(cloud, provider, steps):
     network = provider.describe(cloud.subnet)
 
-    def partly(call):
+    def partly(call, *more):
         for _ in range(steps):
             try:
-                call(network)
+                call(network, *more)
             except CloudBusyError:
                 continue
 
-    partly(provider.ensure_egress)
+    partly(provider.ensure_egress, ())
     settle(provider.release_egress, network)
     assert cloud.made() == []
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     partly(provider.release_egress)
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     assert cloud.has_egress(cloud.subnet)
 
 
 def test_somebody_elses_nat_is_used_and_never_touched(cloud, provider):
     network = provider.describe(cloud.open_subnet)
-    assert provider.ensure_egress(network) and provider.release_egress(network)
+    assert provider.ensure_egress(network, ()) and provider.release_egress(network)
     assert cloud.made() == [] and cloud.has_egress(cloud.open_subnet)
 
 
@@ -226,7 +275,7 @@ def test_whoever_else_would_use_our_nat_is_named_and_our_own_hosts_are_not(cloud
     assert provider.nat_sharers(elsewhere, ()) is None
     assert provider.nat_sharers(request.network, ()) == [] and cloud.made() == []
     running(provider, request)
-    settle(provider.ensure_egress, request.network)
+    settle(provider.ensure_egress, request.network, ())
     assert provider.nat_sharers(request.network, ()) == []
     neighbour = cloud.add_neighbour(cloud.subnet)
     (named,) = provider.nat_sharers(request.network, ())
@@ -245,7 +294,7 @@ def test_another_installations_resources_are_neither_listed_nor_removed(cloud, c
     ours, theirs = connect(), connect("fedcba9876543210")
     request = request_for(cloud, theirs)
     running(theirs, request)
-    settle(theirs.ensure_egress, request.network)
+    settle(theirs.ensure_egress, request.network, ())
     before = cloud.made()
     assert ours.list_owned() == []
     assert ours.terminate(request.name) and ours.release_egress(request.network)
@@ -256,7 +305,7 @@ def test_what_is_listed_can_be_removed_until_nothing_is_left(cloud, provider):
     requests = [request_for(cloud, provider, f"legation-shop-{number}") for number in range(3)]
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(lambda request: running(provider, request), requests))
-    settle(provider.ensure_egress, requests[0].network)
+    settle(provider.ensure_egress, requests[0].network, ())
     owned = provider.list_owned()
     assert {(entry.launch, entry.egress) for entry in owned} == {
         *((request.name, None) for request in requests),

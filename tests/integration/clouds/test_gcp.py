@@ -6,11 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from legation import pki
 from legation.api.hostclass import Gcp
-from legation.hosts.clouds.provider import BadCredentialsError, CloudRefusedError, Launch
+from legation.hosts.clouds.provider import BadCredentialsError, CloudRefusedError, Launch, NoEgressError
 from tests.integration.clouds.test_contract import CA, INSTALLATION, SERVER, USER_DATA, log_in, running, settle
 from tests.rig import clouds
 from tests.rig.authorities import answering, chain
+from tests.rig.clouds import schemas
 from tests.rig.clouds.gcp import CLOUD_SCOPE, EMAIL_SCOPE, account
 from tests.rig.clouds.gcp.account import HOST_PROJECT, NETWORK, PROJECT, REGION, SHARED_SUBNET, ZONE
 
@@ -67,7 +69,7 @@ def router(nat):
 def test_a_nat_is_built_only_where_there_is_no_way_out(cloud, theirs, builds):
     cloud.compute.resources |= theirs
     before, provider = cloud.made(), connect(cloud)
-    settle(provider.ensure_egress, provider.describe(cloud.subnet))
+    settle(provider.ensure_egress, provider.describe(cloud.subnet), ())
     assert (cloud.made() != before) == builds
 
 
@@ -75,7 +77,7 @@ def test_a_network_without_a_default_route_is_refused_a_nat(cloud):
     del cloud.compute.resources[f"projects/{PROJECT}/global/routes/default"]
     provider = connect(cloud)
     with pytest.raises(CloudRefusedError, match="no static route"):
-        provider.ensure_egress(provider.describe(cloud.subnet))
+        provider.ensure_egress(provider.describe(cloud.subnet), ())
 
 
 def test_a_router_that_fails_says_why_and_is_tried_again_later(cloud):
@@ -83,16 +85,42 @@ def test_a_router_that_fails_says_why_and_is_tried_again_later(cloud):
     network = provider.describe(cloud.subnet)
     cloud.compute.failing["routers"] = ("QUOTA_EXCEEDED", "Quota 'ROUTERS' exceeded.")
     with pytest.raises(CloudRefusedError, match="ROUTERS"):
-        settle(provider.ensure_egress, network)
+        settle(provider.ensure_egress, network, ())
     cloud.heal()
     cloud.compute.operations[-1]["endTime"] = "2020-01-01T00:00:00.000-08:00"
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
+
+
+def test_the_limit_of_five_routers_is_named_and_ours_does_not_count_against_itself(cloud):
+    def add_router(number):
+        cloud.compute.resources |= account.resource(f"{THEIR_ROUTER}-{number}", network=account.link(NETWORK))
+
+    provider = connect(cloud)
+    network = provider.describe(cloud.subnet)
+    for number in range(3):
+        add_router(number)
+    settle(provider.ensure_egress, network, ())
+    provider.check_egress(network)
+    settle(provider.release_egress, network)
+    add_router(3)
+    for call in (provider.check_egress, lambda network: provider.ensure_egress(network, ())):
+        with pytest.raises(NoEgressError, match=f"5 Cloud Routers in {REGION}"):
+            call(network)
+
+
+def test_an_allow_ahead_of_a_denial_of_all_egress_is_a_way_out(cloud):
+    cloud.block_outbound(cloud.subnet)
+    allow = {"direction": "EGRESS", "priority": 999, "allowed": [{"IPProtocol": "tcp", "ports": ["443"]}]}
+    path = f"projects/{PROJECT}/global/firewalls/web"
+    cloud.compute.resources |= account.resource(path, network=account.link(NETWORK), **allow)
+    provider = connect(cloud)
+    assert provider.check_egress(provider.describe(cloud.subnet)) is None
 
 
 def test_our_router_is_kept_while_it_carries_somebody_elses_nat(cloud):
     provider = connect(cloud)
     network = provider.describe(cloud.subnet)
-    settle(provider.ensure_egress, network)
+    settle(provider.ensure_egress, network, ())
     (ours,) = cloud.made()
     cloud.compute.resources[ours]["nats"].append(account.nat(SHARED_SUBNET))
     with pytest.raises(CloudRefusedError, match="another router"):
@@ -104,7 +132,7 @@ def test_in_a_shared_vpc_the_rule_and_the_router_go_in_the_host_project(cloud):
     request = request_for(provider, SHARED_SUBNET)
     assert f"shared VPC of {HOST_PROJECT}" in provider.nat_sharers(request.network, ())[0]
     running(provider, request)
-    settle(provider.ensure_egress, request.network)
+    settle(provider.ensure_egress, request.network, ())
     (machine,) = cloud.machines()
     assert (machine["subnet"], machine["open_inbound"], cloud.has_egress(SHARED_SUBNET)) == (SHARED_SUBNET, False, True)
     projects = {owned.kind: owned.id.split("/")[1] for owned in provider.list_owned()}
@@ -131,7 +159,7 @@ def test_a_place_that_cannot_work_is_refused(cloud, subnet, section, words):
 def test_an_arm_size_boots_the_arm_image_shielded_and_without_project_keys(cloud):
     provider = connect(cloud)
     request = request_for(provider, size="c4a-standard-1")
-    assert request.image == "projects/cos-cloud/global/images/cos-arm64-stable-121-1"
+    assert request.image == "projects/ubuntu-os-cloud/global/images/ubuntu-2404-noble-arm64-v1"
     running(provider, request)
     machine = cloud.compute.resources[MACHINE]
     assert machine["shieldedInstanceConfig"]["enableSecureBoot"] and "serviceAccounts" not in machine
@@ -184,7 +212,7 @@ def test_every_documented_permission_is_used(cloud):
     cloud.permissions.clear()
     provider = connect(cloud, serviceAccount=account.SERVICE_ACCOUNT)
     request = request_for(provider)
-    settle(provider.ensure_egress, request.network)
+    settle(provider.ensure_egress, request.network, ())
     running(provider, request)
     provider.console(NAME)
     provider.list_owned()
@@ -197,7 +225,7 @@ def test_every_documented_permission_is_used(cloud):
     assert cloud.permissions == cloud.documented_permissions()
 
 
-def test_a_cluster_is_found_by_its_location_and_needs_a_permission_and_an_ip_endpoint(cloud):
+def test_a_cluster_is_found_by_its_location_and_needs_a_permission_and_an_endpoint_for_tokens(cloud):
     cloud.add_cluster("prod", SERVER, CA, location=ZONE)
     assert log_in(connect(cloud), location=ZONE).server == SERVER
     with pytest.raises(CloudRefusedError, match=r"PERMISSION_DENIED.*identity has container\.clusters\.get"):
@@ -205,6 +233,45 @@ def test_a_cluster_is_found_by_its_location_and_needs_a_permission_and_an_ip_end
     cloud.add_cluster("prod", SERVER, CA, controlPlaneEndpointsConfig={"ipEndpointsConfig": {"enabled": False}})
     with pytest.raises(CloudRefusedError, match="--enable-ip-access"):
         log_in(connect(cloud))
+
+
+PUBLIC, PRIVATE, DNS = SERVER, "https://10.0.0.2", "https://gke-1.europe-west1.gke.goog"
+OPEN_DNS = {"endpoint": DNS[8:], "allowExternalTraffic": True, "enableK8sTokensViaDns": True}
+OFFICE, HOSTS = [{"cidrBlock": "34.1.2.0/24"}], [{"cidrBlock": "10.20.0.0/16"}]
+ENFORCED = {"privateEndpointEnforcementEnabled": True}
+
+
+@pytest.mark.parametrize(
+    ("authorized", "cluster", "for_host", "for_hub"),
+    [
+        pytest.param({"enabled": False}, {}, PUBLIC, PUBLIC, id="open to all"),
+        pytest.param({"cidrBlocks": OFFICE}, {}, PRIVATE, PUBLIC, id="authorised networks"),
+        pytest.param({"gcpPublicCidrsAccessEnabled": True}, {}, PUBLIC, PUBLIC, id="open to Google's addresses"),
+        pytest.param({"cidrBlocks": HOSTS, **ENFORCED}, {}, PRIVATE, PUBLIC, id="enforced, and the hosts are listed"),
+        pytest.param(ENFORCED, {"dns": OPEN_DNS}, DNS, DNS, id="enforced, and they are not"),
+        pytest.param({}, {"region": "us-east1", "dns": OPEN_DNS}, DNS, DNS, id="another region"),
+        pytest.param({}, {"region": "us-east1", "ip": {"globalAccess": True}}, PRIVATE, PUBLIC, id="global access"),
+        pytest.param({"cidrBlocks": OFFICE}, {"network": "other", "dns": OPEN_DNS}, PUBLIC, PUBLIC, id="may be listed"),
+        pytest.param({}, {"ip": {"enablePublicEndpoint": False}, "dns": OPEN_DNS}, PRIVATE, DNS, id="not public"),
+        pytest.param({}, {"ip": {"enabled": False}, "dns": OPEN_DNS}, DNS, DNS, id="only a DNS endpoint"),
+    ],
+)
+def test_the_endpoint_is_one_that_the_caller_can_reach(cloud, monkeypatch, authorized, cluster, for_host, for_hub):
+    ip = {"enabled": True, "privateEndpoint": PRIVATE[8:], "authorizedNetworksConfig": {"enabled": True, **authorized}}
+    endpoints = {"ipEndpointsConfig": ip | cluster.get("ip", {}), "dnsEndpointConfig": cluster.get("dns", {})}
+    place = {
+        "network": NETWORK.replace("main", cluster.get("network", "main")),
+        "subnetwork": f"projects/{PROJECT}/regions/{cluster.get('region', REGION)}/subnetworks/nodes",
+    }
+    cloud.add_cluster("prod", SERVER, CA, controlPlaneEndpointsConfig=endpoints, networkConfig=place)
+    provider = connect(cloud)
+    origin = provider.describe(cloud.subnet)
+    monkeypatch.setattr(cloud, "exchanges", [])
+    login = log_in(provider, origin=origin)
+    assert (login.server, log_in(provider).server) == (for_host, for_hub)
+    names = [root.subject.rfc4514_string() for root in pki.certificates_in(login.ca.encode())]
+    assert any("CN=GTS Root R1" in name for name in names) if for_host == DNS else login.ca == CA
+    assert not list(schemas.gcp(cloud.exchanges))
 
 
 @pytest.mark.parametrize("source", ["honours scopes", "ignores scopes", "is unknown to tokeninfo", "has fixed scopes"])

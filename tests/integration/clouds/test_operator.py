@@ -3,7 +3,9 @@
 import base64
 import importlib
 import json
+import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
 
@@ -18,6 +20,9 @@ from tests.rig.hosts import Agent, Host, give_up_last_sweeps
 SWEEPING = "--set=hosts.sweep.interval=2s"
 only_aws = pytest.mark.parametrize(
     "started", [pytest.param("aws", marks=pytest.mark.xdist_group("aws"))], indirect=True
+)
+only_azure = pytest.mark.parametrize(
+    "started", [pytest.param("azure", marks=pytest.mark.xdist_group("azure"))], indirect=True
 )
 
 
@@ -105,6 +110,138 @@ def test_a_nat_that_others_would_share_needs_the_classs_consent_and_a_running_ho
     eventually(lambda: cloud.has_egress(cloud.subnet), 90)
     host.delete()
     assert cloud.made() == []
+
+
+def parked(world, in_cloud, name, **spec):
+    """A host whose window is half a day away."""
+    opens = times.now() + timedelta(hours=12)
+    world.api.apply("ChangeWindow", "later", "test", spec={"schedule": f"0 {opens.hour} * * *", "duration": "1h"})
+    return in_cloud(name, lifecycle={"type": "Window", "windowRef": {"name": "later"}}, **spec)
+
+
+def test_what_would_fail_a_launch_is_named_while_the_host_is_parked(started, hub, world, cloud, in_cloud):
+    def edit(**spec):
+        hub.api.patch("AgentHostClass", world.namespace, {"spec": spec})
+
+    host = parked(world, in_cloud, "shop")
+    host.reason("Parked")
+    large = parked(world, in_cloud, "large", size=cloud.unavailable_size, subnet=cloud.open_subnet)
+    assert cloud.unavailable_size in large.reason("SizeUnavailable")
+    assert hub.api.condition("AgentHostClass", world.namespace)["reason"] == "Usable"
+
+    edit(**{started[0]: {"nat": None}})
+    assert f"{started[0]}.nat" in host.reason("NoEgress") and host.status["phase"] == "Parked"
+    assert "skipEgressCheck" in hub.api.wait("AgentHostClass", world.namespace, "NoEgress")["message"]
+    edit(skipEgressCheck=True)
+    host.reason("Parked")
+    assert cloud.made() == []
+    edit(skipEgressCheck=False)
+    host.reason("NoEgress")
+    host.order("start")  # the check may be wrong, so it locks nobody out
+    boot(cloud, host)
+
+
+@only_azure
+def test_azure_opens_the_gateways_port_and_a_vms_whole_life_takes_few_reads(hub, world, cloud, in_cloud):
+    cloud.arm.faults.add("narrow role")
+    host = in_cloud()
+    name = machine_of(cloud, host)["name"]
+    assert cloud.has_egress(cloud.subnet, (80, 443, hub.ports["gateway"]))
+    unchecked = eventually(
+        lambda: (
+            "skus/read" in (found := hub.api.condition("AgentHostClass", world.namespace, "SubnetReady"))["message"]
+            and found
+        )
+    )
+    assert unchecked["status"] == "True"
+    for number in range(15):  # each is a reconcile
+        host.api.annotate("AgentHost", "shop", "note", str(number))
+        time.sleep(0.2)
+    boot(cloud, host)
+    host.delete()
+    assert len(cloud.server.machine_reads[name]) <= 12
+
+
+@only_aws
+@pytest.mark.parametrize("later", [False, True], ids=["refused at once", "terminated later"])
+def test_without_capacity_other_sizes_and_zones_are_tried_and_then_nothing_is_left(hub, world, cloud, in_cloud, later):
+    other_zone, tried = cloud.account.other_zone_subnet, []
+    spec = {"allowedSizes": ["t4g.medium", "m5.large", cloud.size], "extraSubnets": [cloud.open_subnet, other_zone]}
+    hub.api.patch("AgentHostClass", world.namespace, {"spec": spec})
+    in_order = [(subnet, size) for subnet in (cloud.subnet, other_zone) for size in (cloud.size, "m5.large")]
+    cloud.run_out(lambda *place: tried.append(place) or True, later=later)
+    host = in_cloud()
+    host.phase("Error", 120)
+    assert all(f"{size} in {subnet}" in host.reason("NoCapacity") for subnet, size in in_order)
+    eventually(lambda: "machine" not in host.record())
+    assert (tried, cloud.made()) == (in_order, [])
+
+    cloud.run_out(lambda *place: place != in_order[2])
+    host.order("start")
+    boot(cloud, host)
+    assert (machine_of(cloud, host)["subnet"], host.status["ranges"]) == (other_zone, ["10.20.1.0/24"])
+    assert cloud.has_egress(other_zone) and not cloud.has_egress(cloud.subnet)
+    host.reason("Applied", "SpecApplied")
+    cloud.heal()
+    host.order("stop")
+    assert host.phase("Parked")["network"]["subnet"] == cloud.subnet
+
+
+@only_aws
+def test_a_host_is_online_only_once_its_agent_has_confined_a_runner(cloud, in_cloud):
+    host = in_cloud(subnet=cloud.open_subnet)
+    agent = Agent.booted(machine_of(cloud, host)["user_data"])
+    eventually(lambda: agent.enrol() == 200)
+    for _ in ("at its first boot", "and after a restart"):
+        assert agent.poll(runnerError="The kernel needs nftables.") == 200
+        assert "nftables" in host.reason("RunnerUnusable") and host.status["phase"] == "Starting"
+        assert agent.poll() == 200
+        host.reason("Online")
+
+
+def trial(world, cloud, before_boot=lambda: None):
+    """Runs `doctor --launch`, and plays the VM that it builds."""
+
+    def play():
+        (machine,) = eventually(cloud.machines)
+        before_boot()
+        Agent.booted(machine["user_data"]).online()
+
+    with ThreadPoolExecutor() as threads:
+        played = threads.submit(play)
+        done = world.legation("doctor", "--class", world.namespace, "--launch", "--yes", "-o", "json", check=False)
+        played.result()
+    report = json.loads(done.stdout)
+    return done.returncode, [(item["check"], item["result"]) for item in report["items"]], report
+
+
+def test_doctor_builds_a_host_removes_it_and_finds_nothing_left(started, world, cloud, in_cloud):
+    status, results, report = trial(world, cloud)
+    assert (status, results) == (0, [(check, "ok") for check in ("class", "launch", "tags", "removal", "leaks")])
+    assert report["facts"]["size"] == cloud.size and any("Online" in line for line in report["timeline"])
+    assert cloud.made() == [] and world.api.list("AgentHost") == world.api.list("AgentRoute") == []
+
+
+@only_aws
+def test_doctor_asks_first_and_reports_a_refused_launch_and_what_is_left_behind(started, hub, world, cloud, in_cloud):
+    command = "doctor", "--class", world.namespace, "--launch"
+    declined = world.legation(*command, stdin="n\n", check=False)
+    assert declined.returncode == 1 and f"one VM of the size {cloud.size} in {cloud.subnet}" in declined.stderr
+    assert "a NAT" in declined.stderr and world.api.list("AgentHost") == []
+    assert "allowedNamespaces" in world.legation(*command, "-y", "-n", "default", check=False).stderr
+
+    cloud.refuse_create()
+    refused = world.legation(*command, stdin="y\n", check=False)
+    assert refused.returncode == 1 and re.search(
+        r"failed +launch +Error, CloudRefused.*VcpuLimitExceeded", refused.stdout
+    )
+    assert cloud.made() == []
+
+    cloud.heal()
+    ours = decoded(hub.system.get("Secret", "solar-installation"))["id"]
+    status, results, report = trial(world, cloud, lambda: leak_in(started, "legation-left", ours, 0))
+    (left,) = cloud.account.instances()
+    assert (status, results[-1]) == (1, ("leaks", "failed")) and left.id in report["items"][-1]["detail"]
 
 
 @only_aws

@@ -1,10 +1,12 @@
 """The clouds, on loopback, behind their real SDKs. Each module has `start(folder)`, a context manager for a `Cloud`."""
 
 import importlib
+from pathlib import Path
 from typing import Protocol
 
 from tests.rig.clouds.throttle import Throttle
 
+ROLES = Path(__file__).parents[3] / "examples/clouds"
 NAMES = ("aws", "azure", "gcp")
 
 
@@ -21,6 +23,8 @@ class Cloud(Protocol):
     """10.20.1.0/24 in the network 10.20.0.0/16. It has no way out."""
     open_subnet: str
     """10.20.2.0/24. Somebody else's NAT gives it a way out."""
+    unavailable_size: str
+    """It exists, but this account cannot have it here."""
     missing_subnet: str
     """Well formed, but not there."""
     section: dict
@@ -34,8 +38,11 @@ class Cloud(Protocol):
     permissions: set[str]
     """The IAM permissions that the requests so far have needed, named as the cloud's policies name them."""
 
+    exchanges: list | None
+    """While it is a list, each request is added to it with its reply, for `schemas.py`."""
+
     def documented_permissions(self) -> set[str]:
-        """Those in the policy in docs/clouds/."""
+        """Those in its file in examples/clouds."""
 
     def reset(self):
         """Back to the start, with no fault pending. `permissions` is kept."""
@@ -76,6 +83,9 @@ class Cloud(Protocol):
 
     def fail_nat(self):
         """The NAT that we made stops working, in the way that this cloud shows it."""
+
+    def block_outbound(self, subnet):
+        """Until `reset`, what filters a VM's traffic there lets nothing out."""
 
     def fail_lists(self):
         """One of the lists behind `list_owned`, not the first, fails until `heal`."""

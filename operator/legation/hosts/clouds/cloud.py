@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from threading import Lock
 from typing import cast
 
@@ -15,6 +16,8 @@ Credentials = Mapping[str, bytes] | None
 """The data of an administrator's Secret, or None for the operator's own workload identity."""
 
 METADATA_URL = "http://169.254.169.254"
+INSTALL_DOCKER = {"package_update": True, "packages": ["docker.io"]}
+"""A `cloud_config` for Ubuntu's images, which come without it."""
 _IMPORTING = Lock()  # the SDKs' lazy imports are not safe from several threads at once
 
 
@@ -25,8 +28,10 @@ class Cloud:
     user_data_limit = 256 * 1024
     cloud_config: Mapping[str, object] = {}
     """More keys for a VM's user-data."""
-    boot_commands: Sequence[Sequence[str]] = ()
-    """What a VM runs before the boot script."""
+    docker_settings: Mapping[str, object] = {}
+    """More keys for its daemon.json."""
+    find_interval = timedelta(0)
+    """The least time between two looks at one VM."""
     attestor: Attestor = "join_token"
     """The SPIRE NodeAttestor for its instance identity."""
     nat_scope = "a subnet"
@@ -43,6 +48,14 @@ class Cloud:
         with _IMPORTING, needs_extra(self.name):
             adapter = importlib.import_module(f"{__package__}.{self.name}.registry")
         return cast(RegistryProvider, adapter.connect(identity, credentials))
+
+    def boot_commands(self, account: Account) -> Sequence[Sequence[str]]:
+        """What a VM runs before the boot script."""
+        return ()
+
+    def may_replace(self, size: str, other: str) -> bool:
+        """Whether `other` runs the same images, so that it is worth trying where there is no capacity for `size`."""
+        return False
 
     def node_selectors(self, account: Account, machine: str) -> tuple[str, ...]:
         """The SPIRE selectors that only this VM has, as far as they are known before its launch."""

@@ -47,6 +47,14 @@ class BadCredentialsError(CloudRefusedError):
     """The Secret is incomplete, or the cloud does not accept it as an identity."""
 
 
+class NoEgressError(CloudRefusedError):
+    """A VM in that subnet could not dial out."""
+
+
+class NoCapacityError(CloudRefusedError):
+    """There is no room for this size in this zone, and no VM was made. Another size or zone may do."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """Every field is the same each time that one launch is repeated."""
@@ -76,6 +84,8 @@ class Instance:
     """`stopped` covers stopping, stopped, deallocated and being deleted. `failed` is a create that went wrong later."""
     detail: str = ""
     """For `stopped` and `failed`, the cloud's reason."""
+    lacked_capacity: bool = False
+    """It failed for the cause of a NoCapacityError."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +121,12 @@ class Provider(Protocol):
     def describe(self, subnet: str) -> Network:
         """Read a subnet, and check what else of the class a launch there relies on. This only reads."""
 
+    def check_egress(self, network: Network) -> None:
+        """Raise NoEgressError unless a VM there could dial out, with any NAT of the class. This only reads."""
+
+    def unavailable_sizes(self, network: Network, sizes: Collection[str]) -> dict[str, str]:
+        """Those that this account cannot have in that subnet, each with why. This only reads."""
+
     def image_for(self, size: str) -> str:
         """The default image for this size's architecture, pinned so that a repeated launch is identical."""
 
@@ -136,10 +152,11 @@ class Provider(Protocol):
         None if the subnet has a way out of its own, so that none is built. `host_subnets` are those that classes name.
         """
 
-    def ensure_egress(self, network: Network) -> bool:
+    def ensure_egress(self, network: Network, ports: Collection[int]) -> bool:
         """True once the subnet has a way out: its own, which is left alone, or a NAT of ours, built now if need be.
 
         A NAT of ours that has failed, or is half removed, is replaced. Only called for a class with `nat`.
+        `ports` are the TCP ports that the subnet's hosts dial, beside 80 and 443.
         """
 
     def release_egress(self, network: Network) -> bool:
@@ -151,10 +168,11 @@ class Provider(Protocol):
     def remove(self, owned: Owned) -> bool:
         """Delete a leaked resource, detaching it first where need be. True once it is gone, false to try again."""
 
-    def cluster_login(self, cluster: ManagedCluster) -> Login:
+    def cluster_login(self, cluster: ManagedCluster, origin: Network | None) -> Login:
         """A managed cluster's endpoint and CA, as the cloud gives them, and a short-lived token of our identity.
 
-        The token is handed to a tenant's run, so it must open nothing in the cloud but Kubernetes.
+        Of several endpoints it is one that a host in `origin` can reach, or with None the hub.
+        The token leaves the hub, so it must open nothing in the cloud but Kubernetes.
         """
 
 
@@ -163,17 +181,19 @@ class Adapter:
     """A Provider that is put together from a cloud's functions."""
 
     describe: Callable[[str], Network]
+    check_egress: Callable[[Network], None]
+    unavailable_sizes: Callable[[Network, Collection[str]], dict[str, str]]
     image_for: Callable[[str], str]
     launch: Callable[[Launch], Instance | None]
     find: Callable[[str], Instance | None]
     console: Callable[[str], str]
     terminate: Callable[[str], bool]
     nat_sharers: Callable[[Network, Collection[str]], list[str] | None]
-    ensure_egress: Callable[[Network], bool]
+    ensure_egress: Callable[[Network, Collection[int]], bool]
     release_egress: Callable[[Network], bool]
     list_owned: Callable[[], list[Owned]]
     remove: Callable[[Owned], bool]
-    cluster_login: Callable[[ManagedCluster], Login]
+    cluster_login: Callable[[ManagedCluster, Network | None], Login]
 
 
 def egress_tag(network: Network) -> str:

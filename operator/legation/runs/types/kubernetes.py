@@ -8,7 +8,7 @@ from legation.admission.refusals import BadRequestError, ForbiddenError
 from legation.api import keys, login
 from legation.api.base import Json
 from legation.api.host import AgentHost
-from legation.api.hostclass import AgentHostClass, ManagedCluster
+from legation.api.hostclass import AgentHostClass, ManagedCluster, Network
 from legation.api.login import Login
 from legation.api.run import AgentRun
 from legation.api.steps import Step
@@ -61,7 +61,8 @@ class KubernetesRuns(RunType):
 
     async def job(self, run: AgentRun, record: RunRecord) -> tuple[Json, Credentials]:
         booked = record.cluster or Cluster()
-        found = await self._login(run, booked)
+        host = self._hub.host_records.get(record.agent_id) if record.agent_id else None
+        found = await self._login(run, booked, host.machine.template.network if host and host.machine else None)
         credentials = Credentials(ca=found.ca, **{"cloud_token" if booked.managed else "token": found.token})
         return {"type": work.KUBERNETES, "steps": _steps(run), "endpoint": found.server}, credentials
 
@@ -79,6 +80,7 @@ class KubernetesRuns(RunType):
             coming = False
             with contextlib.suppress(Blocked):
                 coming = host.status.phase not in ("Offline", "Draining") and self._hosts.is_up_within(host, now, now)
+            coming = coming and not (heartbeat and heartbeat.report.runner_error)
             hopeful = coming and (problem is None or problem.reason in (Reason.NOT_ONLINE, Reason.VERIFYING))
             return Waiting(Reason.STARTING if hopeful else Reason.NOT_ONLINE, f"It is {host.status.phase or 'new'}.")
         if (
@@ -129,9 +131,9 @@ class KubernetesRuns(RunType):
             return Cluster(managed=access.managed)
         return Cluster(secret=ref.name, server=(await self._admin_login(run, ref.name)).server)
 
-    async def _login(self, run: AgentRun, booked: Cluster) -> Login:
+    async def _login(self, run: AgentRun, booked: Cluster, origin: Network | None) -> Login:
         if (present := await self.book(run)) == booked and booked.managed:
-            return await self._hosts.cluster_login(*self._managed(run.key[0], booked.managed))
+            return await self._hosts.cluster_login(*self._managed(run.key[0], booked.managed), origin)
         if present.secret and (found := await self._admin_login(run, present.secret)).server == booked.server:
             return found
         raise Stalled(
@@ -144,7 +146,7 @@ class KubernetesRuns(RunType):
             return
         try:
             where = self._managed(record.run[0], record.cluster.managed)
-            found = await self._hosts.cluster_login(*where)
+            found = await self._hosts.cluster_login(*where, None)
             async with Remote(found.server, found.ca, found.token) as cluster:
                 await run_account.remove(cluster, record.id)
         except Failure as error:

@@ -2,19 +2,14 @@
 
 import base64
 import contextlib
-import json
 import logging
-import re
 import threading
-from pathlib import Path
 
 from moto.server import ThreadedMotoServer
 
-from tests.rig.clouds.aws import sts
+from tests.rig.clouds.aws import iam, sts
 from tests.rig.clouds.aws.account import REGION, Account
 from tests.rig.clouds.aws.proxy import Faults, Proxy
-
-_PAGE = Path(__file__).parents[4] / "docs/clouds/aws.md"
 
 
 @contextlib.contextmanager
@@ -34,13 +29,14 @@ def start(folder):
 
 class Aws:
     size = "t3.medium"
+    unavailable_size = "m1.small"
     missing_subnet = "subnet-0123456789abcdef0"
     credentials = {"AWS_ACCESS_KEY_ID": "dummy-key-id", "AWS_SECRET_ACCESS_KEY": "dummy-secret-for-loopback"}
     env = {}
 
     def __init__(self, account, proxy):
         self.account = account
-        self._proxy = proxy
+        self.proxy = proxy
         self.subnet, self.open_subnet = account.subnet, account.open_subnet
         self.permissions, self.throttle = proxy.permissions, proxy.throttle
         self.section = {
@@ -52,19 +48,20 @@ class Aws:
         }
 
     def documented_permissions(self):
-        policy = json.loads(re.search(r"```json\n(.*?)```", _PAGE.read_text(), re.DOTALL)[1])
-        return {action for statement in policy["Statement"] for action in statement["Action"]}
+        return {action for statement in iam.policy()["Statement"] for action in statement["Action"]}
 
     def reset(self):
         self.heal()
-        with self._proxy.lock:
+        with self.proxy.lock:
             self.account.reset()
-            self._proxy.tokens.clear()
-            self._proxy.clusters.clear()
-            self._proxy.console = ""
+            self.proxy.tokens.clear()
+            self.proxy.clusters.clear()
+            self.proxy.console, self.proxy.policy = "", iam.policy()
+
+    exchanges = property(lambda self: self.proxy.exchanges, lambda self, value: setattr(self.proxy, "exchanges", value))
 
     def machines(self):
-        with self._proxy.lock:
+        with self.proxy.lock:
             return [self._machine(instance) for instance in self.account.instances()]
 
     def _machine(self, instance):
@@ -83,18 +80,18 @@ class Aws:
         }
 
     def made(self):
-        with self._proxy.lock:
+        with self.proxy.lock:
             return self.account.made()
 
     def has_egress(self, subnet):
-        with self._proxy.lock:
+        with self.proxy.lock:
             nat = (route := self.account.default_route(subnet)) and route.nat_gateway
             return bool(nat) and nat.state == "available" and nat.subnet_id == self.account.public_subnet
 
     def add_cluster(self, name, server, ca, *, ready=True, **fields):
         made = {"endpoint": server, "certificateAuthority": {"data": base64.b64encode(ca.encode()).decode()}}
         state = {"status": "ACTIVE", **made} if ready else {"status": "CREATING"}
-        self._proxy.clusters[name] = {"name": name, **state, **fields}
+        self.proxy.clusters[name] = {"name": name, **state, **fields}
 
     def admits(self, token, cluster):
         return sts.admits(token, cluster, self.credentials)
@@ -106,47 +103,54 @@ class Aws:
         )
 
     def add_neighbour(self, subnet):
-        with self._proxy.lock:
+        with self.proxy.lock:
             return self.account.add_interface(subnet).id
 
     def lose_create_reply(self):
-        self._proxy.faults.lose_create_reply = True
+        self.proxy.faults.lose_create_reply = True
 
     def hide(self):
-        self._proxy.faults.hide = True
+        self.proxy.faults.hide = True
 
     def refuse_create(self):
-        self._proxy.faults.refuse_create = True
+        self.proxy.faults.refuse_create = True
 
     def fail_nat(self):
-        with self._proxy.lock:
+        with self.proxy.lock:
             for nat in self.account.our_nats():
                 if nat.state in ("pending", "available"):
                     self.account.end_nat(nat, "failed", "InternalError")
 
     def fail_new_nats(self, code):
         """Until `heal`."""
-        self._proxy.faults.nat_failure = code
+        self.proxy.faults.nat_failure = code
+
+    def run_out(self, where, *, later=False):
+        """Of capacity, `where(subnet, size)`, until `heal`. If `later`, a launch is accepted and then terminated."""
+        self.proxy.faults.full, self.proxy.faults.full_shows_later = where, later
+
+    def block_outbound(self, subnet):
+        self.account.outbound_rules.clear()
 
     def fail_lists(self):
-        self._proxy.faults.fail_lists = True
+        self.proxy.faults.fail_lists = True
 
     def reject_credentials(self):
-        self._proxy.faults.reject_credentials = True
+        self.proxy.faults.reject_credentials = True
 
     def hang(self):
-        self._proxy.flowing.clear()
+        self.proxy.flowing.clear()
 
     def heal(self):
-        self._proxy.faults = Faults()
+        self.proxy.faults = Faults()
         self.throttle.lift()
-        self._proxy.flowing.set()
+        self.proxy.flowing.set()
 
     def set_console(self, text):
-        self._proxy.console = text
+        self.proxy.console = text
 
     def kill(self, name):
-        with self._proxy.lock:
+        with self.proxy.lock:
             for instance in self.account.instances():
                 if self._machine(instance)["name"] == name:
                     instance.terminate()

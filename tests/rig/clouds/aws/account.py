@@ -31,6 +31,7 @@ class Account:
         dead = self._foreign_nat()
         self.blackhole_subnet = self._subnet("10.20.3.0/24", nat_gateway_id=dead.id)
         self.end_nat(dead, "deleted")
+        self.other_zone_subnet = self._subnet("10.20.5.0/24", zone="b")
         self.main_table_subnet = ec2.create_subnet(self.vpc, "10.20.4.0/24").id
 
         self.group = ec2.create_security_group("hosts", "No way in", self.vpc).id
@@ -46,10 +47,13 @@ class Account:
         self._stores = [(store, dict(store)) for store in stores]
         self._neighbours = set()
         self._addresses = list(ec2.addresses)
+        self.outbound_rules = ec2.get_security_group_from_id(self.group).egress_rules
+        self._outbound_rules = list(self.outbound_rules)
         self._start = self._lines()
 
-    def _subnet(self, cidr, **default_route):
-        subnet, table = self.ec2.create_subnet(self.vpc, cidr), self.ec2.create_route_table(self.vpc)
+    def _subnet(self, cidr, zone="a", **default_route):
+        subnet = self.ec2.create_subnet(self.vpc, cidr, availability_zone=REGION + zone)
+        table = self.ec2.create_route_table(self.vpc)
         subnet.map_public_ip_on_launch = True  # so that a launch has to decline
         self.ec2.associate_route_table(table.id, subnet_id=subnet.id)
         if default_route:
@@ -78,6 +82,7 @@ class Account:
             store.clear()
             store.update(start)
         self.ec2.addresses[:] = self._addresses
+        self.outbound_rules[:] = self._outbound_rules
 
     def made(self):
         now = self._lines()

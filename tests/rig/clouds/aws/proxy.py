@@ -1,4 +1,4 @@
-"""Stands before moto's server: records permissions, injects faults, and behaves as AWS does where moto does not."""
+"""Stands before moto's server: enforces the policy, injects faults, and behaves as AWS does where moto does not."""
 
 import base64
 import http.client
@@ -6,10 +6,14 @@ import json
 import re
 import threading
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
 
+from moto.ec2.models.instances import StateReason
+
+from tests.rig.clouds.aws import iam
 from tests.rig.clouds.throttle import Throttle
 
 _XMLNS = 'xmlns="http://ec2.amazonaws.com/doc/2016-11-15/"'
@@ -22,6 +26,9 @@ class Faults:
     refuse_create: bool = False
     fail_lists: bool = False
     reject_credentials: bool = False
+    full: Callable[[str, str], bool] = lambda subnet, size: False
+    """Where there is no capacity."""
+    full_shows_later: bool = False
     nat_failure: str | None = None
     """The code with which each new NAT gateway fails."""
 
@@ -35,15 +42,6 @@ def _reply(action, content):
     return 200, f"<{action}Response {_XMLNS}>{content}</{action}Response>".encode()
 
 
-def _tags(form, resource_type):
-    for name, value in form.items():
-        if name.endswith(".ResourceType") and value == resource_type:
-            prefix = f"{name.removesuffix('ResourceType')}Tag."
-            keys = [key for key in form if key.startswith(prefix) and key.endswith(".Key")]
-            return {form[key]: form[f"{key.removesuffix('Key')}Value"] for key in keys}
-    return {}
-
-
 class Proxy(ThreadingHTTPServer):
     def __init__(self, account, moto_port, access_key):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -54,40 +52,52 @@ class Proxy(ThreadingHTTPServer):
         self.flowing = threading.Event()
         self.flowing.set()
         self.permissions = set()
+        self.policy = iam.policy()
+        self.exchanges = None
+        self.addressed = set()
+        """Each service that was called, with the path of its endpoint."""
         self.faults = Faults()
         self.throttle = Throttle()
         self.tokens = {}
         self.clusters = {}
         self.console = ""
 
-    def answer(self, headers, body):
+    def answer(self, path, headers, body):
         """The status and body, or None to drop the connection."""
         self.flowing.wait()
         target = headers.get("X-Amz-Target")
         form = {} if target else dict(parse_qsl(body.decode(), keep_blank_values=True))
         action = target.partition(".")[2] if target else form["Action"]
         with self.lock:
-            self.permissions.add(f"{'ssm' if target else 'ec2'}:{action}")
-            if "TagSpecification.1.ResourceType" in form:
-                self.permissions.add("ec2:CreateTags")
-            if "IamInstanceProfile.Name" in form:
-                self.permissions.add("iam:PassRole")
-            if refusal := self._turn_away(headers, in_json=bool(target)):
+            if target:
+                needs = [iam.Access(f"ssm:{action}", "parameter", json.loads(body)["Name"].lstrip("/"))]
+            else:
+                needs = iam.needed_by(form, self._account.ec2)
+            if refusal := self._turn_away(path, headers, needs, in_json=bool(target)):
                 return refusal
             amend = getattr(self, f"_on_{action}", lambda form, forward: forward())
-            return amend(form, lambda: self._forward(headers, body))
+            return self._noted("ssm" if target else "ec2", action, amend(form, lambda: self._forward(headers, body)))
 
-    def describe_cluster(self, headers, name):
+    def describe_cluster(self, path, headers):
         self.flowing.wait()
+        path, _, name = path.rpartition("/clusters/")
         with self.lock:
-            self.permissions.add("eks:DescribeCluster")
-            if refusal := self._turn_away(headers, in_json=True):
+            if refusal := self._turn_away(
+                path, headers, [iam.Access("eks:DescribeCluster", "cluster", name)], in_json=True
+            ):
                 return refusal
             if name not in self.clusters:
                 return 404, b'{"__type": "ResourceNotFoundException", "message": "No cluster found"}'
-            return 200, json.dumps({"cluster": self.clusters[name]}).encode()
+            return self._noted("eks", "DescribeCluster", (200, json.dumps({"cluster": self.clusters[name]}).encode()))
 
-    def _turn_away(self, headers, *, in_json):
+    def _noted(self, service, action, reply):
+        if self.exchanges is not None and reply and reply[0] == 200:
+            self.exchanges.append((service, action, reply[1]))
+        return reply
+
+    def _turn_away(self, path, headers, needs, *, in_json):
+        self.permissions |= {need.action for need in needs}
+        self.addressed.add((needs[0].action.partition(":")[0], path.strip("/")))
         if self.throttle.refuses():
             if in_json:
                 return 400, b'{"__type": "ThrottlingException", "message": "Rate exceeded"}'
@@ -96,6 +106,11 @@ class Proxy(ThreadingHTTPServer):
             if in_json:
                 return 400, b'{"__type": "UnrecognizedClientException", "message": "The security token is invalid."}'
             return _error(401, "AuthFailure", "AWS was not able to validate the provided access credentials")
+        if denied := next((need for need in needs if not iam.allows(self.policy, need)), None):
+            words = f"You are not authorized to perform {denied.action} on {denied.type} {denied.id}."
+            if in_json:
+                return 400, json.dumps({"__type": "AccessDeniedException", "message": words}).encode()
+            return _error(403, "UnauthorizedOperation", words)
         return None
 
     def _forward(self, headers, body):
@@ -122,12 +137,20 @@ class Proxy(ThreadingHTTPServer):
         def create():
             if self.faults.refuse_create:
                 return _error(400, "VcpuLimitExceeded", "You have requested more vCPU capacity than your limit allows")
+            is_full = self.faults.full(form["NetworkInterface.1.SubnetId"], form["InstanceType"])
+            if is_full and not self.faults.full_shows_later:
+                words = f"We currently do not have sufficient {form['InstanceType']} capacity in the Availability Zone"
+                return _error(500, "InsufficientInstanceCapacity", words)
             if len(base64.b64decode(form.get("UserData", ""))) > 16384:
                 return _error(400, "InvalidParameterValue", "User data is limited to 16384 bytes")
             status, body = forward()
             if status == 200:
                 instance = self._account.ec2.get_instance(re.search(rb"<instanceId>(.+?)<", body)[1].decode())
-                instance.nics[0].add_tags(_tags(form, "network-interface"))
+                instance.nics[0].add_tags(iam.tags_in(form, "network-interface"))
+                if is_full:
+                    instance.terminate()
+                    code = "Server.InsufficientInstanceCapacity"
+                    instance.state_reason = StateReason(f"{code}: Insufficient capacity.", code)
             return status, body
 
         reply = self._once(form, create)
@@ -183,10 +206,10 @@ class Proxy(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._send(self.server.describe_cluster(self.headers, self.path.removeprefix("/clusters/")))
+        self._send(self.server.describe_cluster(self.path, self.headers))
 
     def do_POST(self):
-        self._send(self.server.answer(self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+        self._send(self.server.answer(self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
 
     def _send(self, reply):
         if reply is None:

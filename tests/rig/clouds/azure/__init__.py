@@ -3,15 +3,12 @@
 import base64
 import contextlib
 import json
-import re
 import threading
-from pathlib import Path
 
 import yaml
 
+from tests.rig.clouds import ROLES
 from tests.rig.clouds.azure import arm, server
-
-_DOCS = Path(__file__).parents[4] / "docs/clouds/azure.md"
 
 
 @contextlib.contextmanager
@@ -26,13 +23,14 @@ def start(folder):
 
 
 class Azure:
-    size = "Standard_B2s"
+    size = "Standard_B2ls_v2"
+    unavailable_size = "Standard_B2s"
     subnet = arm.SUBNET
     open_subnet = arm.OPEN_SUBNET
     missing_subnet = f"{arm.NETWORK}/subnets/nowhere"
 
     def __init__(self, served):
-        self._server = served
+        self.server = served
         self.section = {
             "subscriptionID": arm.SUBSCRIPTION,
             "resourceGroup": arm.GROUP,
@@ -53,17 +51,21 @@ class Azure:
 
     @property
     def arm(self):
-        return self._server.arm
+        return self.server.arm
+
+    exchanges = property(
+        lambda self: self.server.exchanges, lambda self, value: setattr(self.server, "exchanges", value)
+    )
 
     def documented_permissions(self):
-        return set(json.loads(re.search(r"(?s)```json\n(.*?)```", _DOCS.read_text())[1])["Actions"])
+        return set(json.loads((ROLES / "azure-role.json").read_text())["Actions"])
 
     def reset(self):
-        with self._server.lock:
-            self._server.reset()
+        with self.server.lock:
+            self.server.reset()
 
     def machines(self):
-        with self._server.lock:
+        with self.server.lock:
             return [self._machine(machine) for machine in self.arm.all("virtualMachines")]
 
     def made(self):
@@ -74,15 +76,15 @@ class Azure:
             if now.get(key) != self._start.get(key)
         )
 
-    def has_egress(self, subnet):
-        with self._server.lock:
+    def has_egress(self, subnet, ports=(80, 443)):
+        with self.server.lock:
             found = self.arm.find(subnet)
             nat, table = self._linked(found, "natGateway"), self._linked(found, "routeTable")
             routes = [route["properties"] for route in table["properties"]["routes"]] if table else []
             hop = next((route["nextHopType"] for route in routes if route["addressPrefix"] == "0.0.0.0/0"), "Internet")
             translated = nat and arm.state_of(nat) == "Succeeded" and nat["properties"].get("publicIpAddresses")
             group = self._linked(found, "networkSecurityGroup")
-            allowed = all(self._allows_out(group, found["properties"]["addressPrefix"], port) for port in ("80", "443"))
+            allowed = all(self._allows_out(group, found["properties"]["addressPrefix"], str(port)) for port in ports)
             return allowed and (bool(translated) if hop == "Internet" else hop.startswith("Virtual"))
 
     def add_cluster(self, name, server, ca, *, ready=True, group=None, **properties):
@@ -96,13 +98,13 @@ class Azure:
             "powerState": {"code": "Running"},
             "aadProfile": {"managed": True},
         }
-        self._server.clusters[group or arm.GROUP, name] = (
+        self.server.clusters[group or arm.GROUP, name] = (
             usual | properties,
             base64.b64encode(yaml.dump(kubeconfig).encode()).decode(),
         )
 
     def admits(self, token, cluster):
-        return token in self._server.cluster_tokens
+        return token in self.server.cluster_tokens
 
     def opens_api(self, token):
         return token == server.TOKEN
@@ -110,7 +112,7 @@ class Azure:
     def add_neighbour(self, subnet, owner="networkInterfaces/database", **properties):
         provider = "Microsoft.Network" if owner.startswith("network") else "Microsoft.Compute"
         wiring = [{"name": "primary", "properties": {"subnet": {"id": subnet}}}]
-        with self._server.lock:
+        with self.server.lock:
             self.arm.seed(f"{arm.THEIR_GROUP}/{provider}/{owner}", ipConfigurations=wiring, **properties)
         return owner.split("/")[1]
 
@@ -132,10 +134,14 @@ class Azure:
         self.arm.faults.add("allocation")
 
     def fail_nat(self):
-        with self._server.lock:
+        with self.server.lock:
             for nat in self.arm.all("natGateways"):
                 if "tags" in nat:
                     nat["properties"]["provisioningState"] = "Failed"
+
+    def block_outbound(self, subnet):
+        with self.server.lock:
+            self.arm.find(subnet)["properties"]["networkSecurityGroup"] = {"id": arm.SECURITY_GROUP}
 
     def fail_lists(self):
         self.arm.faults.add("lists")
@@ -144,23 +150,23 @@ class Azure:
         self.arm.faults.add("credentials")
 
     def hang(self):
-        self._server.flowing.clear()
+        self.server.flowing.clear()
 
     def heal(self):
         self.arm.faults.clear()
         self.throttle.lift()
-        self._server.flowing.set()
+        self.server.flowing.set()
 
     def set_console(self, text):
-        self._server.console = text
+        self.server.console = text
 
     def kill(self, name, *, cascade=True):
-        with self._server.lock:
+        with self.server.lock:
             (machine,) = (machine for machine in self.arm.all("virtualMachines") if machine["name"] == name)
             self.arm.destroy(machine["id"], cascade=cascade)
 
     def _snapshot(self):
-        with self._server.lock:
+        with self.server.lock:
             return {
                 key: json.dumps({**found, "etag": ""}, sort_keys=True)
                 for key, found in self.arm.resources.items()

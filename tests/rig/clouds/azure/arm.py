@@ -16,6 +16,13 @@ OPEN_SUBNET = f"{NETWORK}/subnets/open"
 SECURITY_GROUP = f"{_SHARED}/Microsoft.Network/networkSecurityGroups/locked-down"
 ROUTE_TABLE = f"{_SHARED}/Microsoft.Network/routeTables/office"
 IDENTITY = f"{_SHARED}/Microsoft.ManagedIdentity/userAssignedIdentities/puller"
+_CLOSED = {"type": "Location", "values": ["westeurope"], "reasonCode": "NotAvailableForSubscription"}
+SIZES = {
+    "Standard_B2s": [_CLOSED],  # as for every new subscription
+    "Standard_B2pts_v2": [],
+    "Standard_D2s_v5": [{**_CLOSED, "type": "Zone", "restrictionInfo": {"locations": ["westeurope"], "zones": ["1"]}}],
+    "Standard_B2ls_v2": [],
+}
 VERSIONS = ("24.04.202609010", "24.04.202611200", "24.04.99")
 
 _REQUESTS_PER_OPERATION = 3
@@ -55,6 +62,8 @@ class Arm:
         self.faults = set()
         self._operations = {}
         self._reserved = set()
+        self.guests = {}
+        """By a VM's name: its power state, and the error with which its provisioning failed, if it did."""
         address = f"{_SHARED}/Microsoft.Network/publicIPAddresses/theirs"
         nat = f"{_SHARED}/Microsoft.Network/natGateways/theirs"
         self.seed(NETWORK, addressSpace={"addressPrefixes": ["10.20.0.0/16"]})
@@ -140,10 +149,12 @@ class Arm:
             properties["ipConfigurations"] = [
                 {"id": f"{path}/{name.upper()}/ipConfigurations/PRIMARY"} for path, _, name in owners
             ]
+        elif kind == "disks":
+            del shown["etag"]
         elif kind == "virtualMachines":
             properties["osProfile"].pop("customData", None)
             if expand == "instanceView":
-                properties["instanceView"] = {"statuses": _statuses(found)}
+                properties["instanceView"] = {"statuses": _statuses(found, *self.guests.get(found["name"], ()))}
         return shown
 
     def list(self, path):
@@ -216,6 +227,8 @@ class Arm:
             self.permissions.add(f"{type_of(identity)}/assign/action")
             if self.find(identity) is None:
                 raise Fault(400, "FailedIdentityOperation", f"Identity {identity} was not found.")
+        if _CLOSED in SIZES.get(size := properties["hardwareProfile"]["vmSize"], [_CLOSED]):
+            raise Fault(409, "SkuNotAvailable", f"The requested VM size {size} is not available in this location.")
         (nic,) = links(properties["networkProfile"])
         if self.users(nic):
             raise Fault(400, "NicInUse", f"{nic} is in use.")
@@ -255,8 +268,10 @@ class Arm:
         return stored
 
 
-def _statuses(machine):
+def _statuses(machine, power="running", error=None):
+    if error:
+        return [{"code": f"ProvisioningState/failed/{error}", "message": "It failed."}, {"code": f"PowerState/{power}"}]
     if state_of(machine) == "Failed":
         return [{"code": "ProvisioningState/failed/AllocationFailed", "message": "No capacity for this size."}]
-    power = "starting" if state_of(machine) == "Creating" else machine.get("power", "running")
+    power = "starting" if state_of(machine) == "Creating" else power
     return [{"code": f"ProvisioningState/{state_of(machine).lower()}"}, {"code": f"PowerState/{power}"}]

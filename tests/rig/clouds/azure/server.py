@@ -4,10 +4,11 @@ import json
 import ssl
 import sys
 import threading
+import time
 import uuid
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from legation import pki
 from tests.rig.clouds.azure import arm
@@ -22,6 +23,7 @@ TOKEN = "dummy-access-token"
 REGISTRY_TOKEN = "dummy-registry-access-token"
 _AKS = "6dae42f8-4368-4678-94ff-3960e28e3630/.default"
 _PAGE = 2
+_READS_PER_MINUTE, _READS_SAVED_UP = 12, 36  # Compute's token bucket for each VM
 
 
 class Server(ThreadingHTTPServer):
@@ -40,6 +42,7 @@ class Server(ThreadingHTTPServer):
         self.flowing = threading.Event()
         self.permissions = set()
         self.throttle = Throttle()
+        self.exchanges = None
         self.reset()
 
     def reset(self):
@@ -48,6 +51,10 @@ class Server(ThreadingHTTPServer):
         self.cluster_tokens = set()
         self.throttle.lift()
         self.console = ""
+        self.retry_after = 0
+        self.requests = 0
+        self.machine_reads = {}
+        """When each VM was read, by its name."""
         self.flowing.set()
 
     def finish_request(self, request, client_address):
@@ -59,7 +66,8 @@ class Server(ThreadingHTTPServer):
             super().handle_error(request, client_address)
 
     def answer(self, method, path, query, headers, content):
-        if self.throttle.refuses():
+        self.requests += 1
+        if self.throttle.refuses() or self._is_read_too_often(method, path):
             raise Fault(429, "TooManyRequests", f"Too many requests. Tracking ID: {uuid.uuid4()}")
         if path == "/console":
             if "Authorization" in headers or query.get("sig") != "dummy":
@@ -72,7 +80,26 @@ class Server(ThreadingHTTPServer):
         if "api-version" not in query:
             raise Fault(400, "MissingApiVersionParameter", "The api-version query parameter is required.")
         self.arm.tick()
-        return self._manage(method, path, query, headers, content)
+        status, reply = self._manage(method, path, query, headers, content)
+        if self.exchanges is not None:
+            self.exchanges.append((method, path, json.loads(content or "null"), json.loads(json.dumps(reply or None))))
+        return status, reply
+
+    def _is_read_too_often(self, method, path):
+        if method not in ("GET", "POST") or not (name := path.partition("/virtualMachines/")[2].partition("/")[0]):
+            return False
+        reads, now = self.machine_reads.setdefault(name, []), time.monotonic()
+        if reads and len(reads) >= _READS_SAVED_UP + (now - reads[0]) // 60 * _READS_PER_MINUTE:
+            return True
+        reads.append(now)
+        return False
+
+    def _paged(self, found, path, query):
+        start = int(query.get("skip", 0))
+        page = {"value": found[start : start + _PAGE]}
+        if start + _PAGE < len(found):
+            page["nextLink"] = f"{self.url}{path}?{urlencode({**query, 'skip': start + _PAGE})}"
+        return 200, page
 
     def _entra(self, path, form):
         base = f"{self.url}/{TENANT}"
@@ -115,6 +142,16 @@ class Server(ThreadingHTTPServer):
         if parts[3] == "providers" and parts[-1] == "versions":
             self.permissions.add("Microsoft.Compute/locations/publishers/artifacttypes/offers/skus/versions/read")
             return 200, [{"name": name, "location": parts[6], "id": f"{path}/{name}"} for name in arm.VERSIONS]
+        if parts[3:] == ["providers", "Microsoft.Compute", "skus"]:
+            self.permissions.add("Microsoft.Compute/skus/read")
+            if "narrow role" in self.arm.faults:
+                raise Fault(403, "AuthorizationFailed", "The client may not perform 'Microsoft.Compute/skus/read'.")
+            skus = [
+                {"resourceType": "virtualMachines", "name": name, "restrictions": why}
+                for name, why in arm.SIZES.items()
+            ]
+            found = [{"resourceType": "disks", "name": "Premium_LRS"}, *skus]
+            return self._paged(found if query["$filter"] == "location eq 'westeurope'" else [], path, query)
         if path.startswith(arm.THEIR_GROUP) and "wide role" not in self.arm.faults:
             raise Fault(403, "AuthorizationFailed", f"The client does not have authorization over scope '{path}'.")
         if parts[4].lower() not in (arm.GROUP, "shared-network", "databases"):
@@ -134,11 +171,7 @@ class Server(ThreadingHTTPServer):
             return 200, {"serialConsoleLogBlobUri": f"{self.url}/console?sig=dummy"}
         if len(parts) % 2:
             return 200, self.arm.get(path, query.get("$expand"))
-        found, start = self.arm.list(path), int(query.get("skip", 0))
-        page = {"value": found[start : start + _PAGE]}
-        if start + _PAGE < len(found):
-            page["nextLink"] = f"{self.url}{path}?api-version={query['api-version']}&skip={start + _PAGE}"
-        return 200, page
+        return self._paged(self.arm.list(path), path, query)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -162,8 +195,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "text/plain" if raw else "application/json")
         self.send_header("Content-Length", str(len(payload)))
-        if status in (201, 202, 429):
-            self.send_header("Retry-After", "600")  # a client that obeys it hangs the test
+        if status in (201, 202):
+            self.send_header("Retry-After", "600")  # a client that waits for the operation hangs the test
+        elif status == 429:
+            self.send_header("Retry-After", str(server.retry_after))
         self.end_headers()
         self.wfile.write(payload)
 

@@ -7,11 +7,9 @@ import base64
 import contextlib
 import copy
 import json
-import re
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import jwt
@@ -19,12 +17,12 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from tests.rig.clouds import ROLES
 from tests.rig.clouds.gcp import account
 from tests.rig.clouds.gcp.account import PROJECT, REGION, ZONE, ApiError, GkeError, path_of
 from tests.rig.clouds.gcp.compute import Compute
 from tests.rig.clouds.throttle import Throttle
 
-_DOCS = Path(__file__).parents[4] / "docs/clouds/gcp.md"
 _EMAIL = f"operator@{PROJECT}.iam.gserviceaccount.com"
 EMAIL_SCOPE = "https://www.googleapis.com/auth/userinfo.email"
 CLOUD_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
@@ -83,6 +81,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 class Google:
     size = "e2-medium"
+    unavailable_size = "a3-highgpu-8g"
+    exchanges = None
     subnet = "hosts"
     open_subnet = "open"
     missing_subnet = "nowhere"
@@ -111,7 +111,7 @@ class Google:
                 return self._grant(body) if path == "/token" else self._token_info(body)
             self._authenticate(token)
             if path.startswith("/v1/"):
-                return self._cluster(path.removeprefix("/v1/"))
+                return self._noted(method, path, body, self._cluster(path.removeprefix("/v1/")))
             if self.throttle.refuses():
                 raise ApiError(403, "rateLimitExceeded", "Quota exceeded for quota metric 'Queries'.")
             if self._lists_fail and path.endswith("/firewalls") and method == "GET":
@@ -120,7 +120,12 @@ class Google:
             if self._replies_lost and method == "POST" and path.endswith("/instances"):
                 self.compute.finish_all()
                 return None
-            return copy.deepcopy(reply)  # it is sent after the lock is released
+            return self._noted(method, path, body, copy.deepcopy(reply))  # it is sent after the lock is released
+
+    def _noted(self, method, path, body, reply):
+        if self.exchanges is not None:
+            self.exchanges.append((method, path, body, reply))
+        return reply
 
     def _authenticate(self, token):
         if self._rejecting or not self.opens_api(token):
@@ -173,10 +178,8 @@ class Google:
         return CLOUD_SCOPE in self._scopes.get(token, ()) or bool(self._signed_by_key(token))
 
     def documented_permissions(self):
-        page = _DOCS.read_text()
-        blocks = [yaml.safe_load(block) for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)]
-        (role,) = (block["includedPermissions"] for block in blocks if "includedPermissions" in block)
-        return {*role, *re.findall(r"`(iam\.serviceAccounts\.\w+)`", page)}
+        role = yaml.safe_load((ROLES / "gcp-role.yaml").read_text())
+        return {*role["includedPermissions"], "iam.serviceAccounts.actAs"}  # which is granted on the one account
 
     def reset(self):
         with self._lock:
@@ -264,6 +267,16 @@ class Google:
             for router in self.compute.all("routers"):
                 if path_of(router["selfLink"]) not in account.resources():
                     router.pop("nats", None)
+
+    def block_outbound(self, subnet):
+        self.compute.resources |= account.resource(
+            f"projects/{PROJECT}/global/firewalls/deny-egress",
+            network=account.link(account.NETWORK),
+            direction="EGRESS",
+            priority=1000,
+            destinationRanges=["0.0.0.0/0"],
+            denied=[{"IPProtocol": "all"}],
+        )
 
     def fail_lists(self):
         self._lists_fail = True

@@ -71,7 +71,7 @@ def _network(project, **subnets):
 
 def resources():
     zone, region = f"projects/{PROJECT}/zones/{ZONE}", f"projects/{PROJECT}/regions/{REGION}"
-    images = "projects/cos-cloud/global/images"
+    images = "projects/ubuntu-os-cloud/global/images"
     return {
         **_network(PROJECT, hosts="10.20.1.0/24", open="10.20.2.0/24"),
         **_network(HOST_PROJECT, shared="10.30.1.0/24"),
@@ -81,6 +81,6 @@ def resources():
         **resource(f"{zone}/machineTypes/e2-medium"),
         **resource(f"{zone}/machineTypes/e2-standard-4"),
         **resource(f"{zone}/machineTypes/c4a-standard-1", architecture="ARM64"),
-        **resource(f"{images}/cos-stable-121-1", family="cos-stable", architecture="X86_64"),
-        **resource(f"{images}/cos-arm64-stable-121-1", family="cos-arm64-stable", architecture="ARM64"),
+        **resource(f"{images}/ubuntu-2404-noble-amd64-v1", family="ubuntu-2404-lts-amd64", architecture="X86_64"),
+        **resource(f"{images}/ubuntu-2404-noble-arm64-v1", family="ubuntu-2404-lts-arm64", architecture="ARM64"),
     }

@@ -82,7 +82,7 @@ class Compute:
         if collection is None:
             self._permissions.add("compute.zones.get")
             return self.get(place)
-        if place == "projects/cos-cloud/global":  # public, so it needs no permission of the project's
+        if place == "projects/ubuntu-os-cloud/global":  # public, so it needs no permission of the project's
             families = {f"family/{image['family']}": path_of(image["selfLink"]) for image in self.all("images")}
             return self.get(families.get(name, f"{place}/images/{name}"))
         if name is None:
@@ -128,6 +128,11 @@ class Compute:
         self._permissions |= getattr(bodies, collection)(self, place, body)
         made = account.resource(path, id=str(next(self._ids)), creationTimestamp=_now(), **body)
         target, failure = made[path], self.failing.get(collection)
+        if (
+            collection == "routers"
+            and sum(path_of(one["network"]) == body["network"] for one in self.all("routers")) >= 5
+        ):
+            failure = "QUOTA_EXCEEDED", "Quota 'ROUTERS_PER_NETWORK_PER_REGION' exceeded."
         if collection == "instances":
             target["status"] = "PROVISIONING"
             disk = body["disks"][0]["initializeParams"]

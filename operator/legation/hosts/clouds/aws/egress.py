@@ -13,7 +13,7 @@ from legation.api.names import digest
 from legation.hosts.clouds.aws import networks, sharing
 from legation.hosts.clouds.aws.inventory import Inventory, Part
 from legation.hosts.clouds.aws.session import Item, Session
-from legation.hosts.clouds.provider import CREATED, EGRESS, CloudRefusedError, egress_tag
+from legation.hosts.clouds.provider import CREATED, EGRESS, CloudRefusedError, NoEgressError, egress_tag
 
 _TABLE = "legation-route-table"
 _ADDRESS = "legation-address"
@@ -34,9 +34,15 @@ class Egress:
         self._session = session
         self._inventory = inventory
 
+    def check(self, network: Network) -> None:
+        networks.check_outbound_rules(self._session, self._section)
+        if route := self._foreign_route(network):
+            _check_foreign(route, network)
+        elif self._section.nat is None:
+            raise _no_way_out(network)
+
     def sharers(self, network: Network, host_subnets: Collection[str]) -> list[str] | None:
-        route = networks.default_route(self._session, network.egress_scope)
-        if route and not _is_ours(route, self._find("nat", network), self._find("address", network)):
+        if self._foreign_route(network):
             return None
         return sharing.others(self._session, self._inventory, network, host_subnets)
 
@@ -92,14 +98,17 @@ class Egress:
             tolerate = {"InvalidAllocationID.NotFound", "InvalidIPAddress.InUse", "AuthFailure"}
             self._session.call("ec2:ReleaseAddress", AllocationId=part.id, tolerate=tolerate)
 
+    def _foreign_route(self, network: Network) -> Item | None:
+        route = networks.default_route(self._session, network.egress_scope)
+        ours = route and _is_ours(route, self._find("nat", network), self._find("address", network))
+        return None if ours else route
+
     def _find(self, kind: str, network: Network) -> list[Part]:
         return self._inventory.find(kind, {EGRESS: egress_tag(network)})
 
     def _build(self, network: Network, dead: list[Part], addresses: list[Part]) -> None:
         if self._section.nat is None:
-            raise CloudRefusedError(
-                f"Subnet {network.subnet} has no way out. Give it one, or set aws.nat in the class."
-            )
+            raise _no_way_out(network)
         public_subnet = self._section.nat.public_subnet_id
         networks.check_public(self._session, public_subnet, network.id)
         if not addresses:
@@ -169,12 +178,16 @@ def _is_ours(route: Item, gateways: list[Part], addresses: list[Part]) -> bool:
     return route.get("NatGatewayId") in recorded | {gateway.id for gateway in gateways}
 
 
+def _no_way_out(network: Network) -> NoEgressError:
+    return NoEgressError(f"Subnet {network.subnet} has no default route. Give it one, or set aws.nat in the class.")
+
+
 def _check_foreign(route: Item, network: Network) -> None:
     which = f"The default route of {network.egress_scope}, which subnet {network.subnet} uses,"
     if route["State"] == "blackhole":
-        raise CloudRefusedError(f"{which} is a blackhole. It is not ours to replace: repair or delete it.")
+        raise NoEgressError(f"{which} is a blackhole. It is not ours to replace: repair or delete it.")
     if networks.is_direct(route):
-        raise CloudRefusedError(
+        raise NoEgressError(
             f"{which} goes straight to an internet gateway, which is no way out for a VM without a public address. "
             "It is not ours to replace: choose a private subnet."
         )

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from botocore import exceptions
 
-from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, CloudRefusedError, CloudThrottledError
+from legation.hosts.clouds.provider import (
+    BadCredentialsError,
+    CloudBusyError,
+    CloudRefusedError,
+    CloudThrottledError,
+    NoCapacityError,
+)
 
 _PASSING = {
     "ConcurrentTagAccess",
@@ -25,6 +31,8 @@ _NO_IDENTITY = {
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 }
+# The first comes with the status 500, but trying the same again does not help.
+_NO_CAPACITY = {"InsufficientInstanceCapacity", "Unsupported"}
 _FORBIDDEN = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
 # These differ each time, and would make every repeat of a message look like news.
 _PER_REQUEST = re.compile(r"\s*Encoded authorization failure message:.*|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -36,8 +44,8 @@ class Advice:
 
     secret: str = "the class's credentialsSecretRef"
     settings: str = "the class's aws section and the host's size"
-    endpoint: str = "aws.region and aws.endpointURL"
-    policy: str = "docs/clouds/aws.md"
+    endpoint: str = "aws.region, aws.endpointURL and aws.endpointURLs"
+    policy: str = "examples/clouds/aws-policy.json"
 
 
 def code_of(error: Exception) -> str:
@@ -69,6 +77,8 @@ def _answered(error: exceptions.ClientError, action: str, advice: Advice) -> Clo
     words = _PER_REQUEST.sub("", error.response.get("Error", {}).get("Message") or "").strip().rstrip(".")[:500]
     said = f"{code}: {words}"
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    if code in _NO_CAPACITY and error.operation_name == "RunInstances":
+        return NoCapacityError(f"AWS refused {action} ({said}).")
     if (throttled := code in _THROTTLED or status == 429) or code in _PASSING or status >= 500:
         return (CloudThrottledError if throttled else CloudBusyError)(f"AWS put off {action} ({said}).")
     # Under workload identity, the error may be that of the STS call which the SDK makes first.

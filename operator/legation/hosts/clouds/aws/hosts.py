@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
-from legation.api.hostclass import Aws
+from legation.api.hostclass import Aws, AwsEndpoints
 from legation.hosts.clouds.aws import clusters, networks
 from legation.hosts.clouds.aws.egress import Egress
 from legation.hosts.clouds.aws.errors import Advice
@@ -14,7 +14,9 @@ from legation.hosts.clouds.provider import Adapter, Owned, Provider
 
 
 def connect(section: Aws, credentials: Mapping[str, bytes] | None, installation: str) -> Provider:
-    session = Session(section.region, section.endpoint_url, credentials, Advice())
+    own = section.endpoint_urls or AwsEndpoints()
+    endpoints = {service: getattr(own, service) or section.endpoint_url for service in AwsEndpoints.model_fields}
+    session = Session(section.region, endpoints, credentials, Advice())
     inventory = Inventory(session, installation)
     machines, egress = Machines(section, session, inventory), Egress(section, session, inventory)
 
@@ -25,15 +27,17 @@ def connect(section: Aws, credentials: Mapping[str, bytes] | None, installation:
 
     return Adapter(
         describe=partial(networks.describe, session, section),
+        check_egress=egress.check,
+        unavailable_sizes=machines.unavailable_sizes,
         image_for=machines.image_for,
         launch=machines.launch,
         find=machines.find,
         console=machines.console,
         terminate=machines.terminate,
         nat_sharers=egress.sharers,
-        ensure_egress=egress.ensure,
+        ensure_egress=lambda network, _: egress.ensure(network),
         release_egress=egress.release,
         list_owned=inventory.list_owned,
         remove=remove,
-        cluster_login=lambda cluster: clusters.login(session, section.region, cluster.name),
+        cluster_login=lambda cluster, _: clusters.login(session, section.region, cluster.name),
     )

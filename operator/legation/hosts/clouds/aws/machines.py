@@ -1,6 +1,9 @@
 """EC2 instances, with their volumes and network interfaces."""
 
-from legation.api.hostclass import Aws
+from collections.abc import Collection
+from typing import Literal
+
+from legation.api.hostclass import Aws, Network
 from legation.api.names import digest
 from legation.hosts.clouds.aws.inventory import Inventory, Part
 from legation.hosts.clouds.aws.session import Item, Session
@@ -11,13 +14,14 @@ _IMAGES = {
     "arm64": "/aws/service/ecs/optimized-ami/amazon-linux-2023/arm64/recommended/image_id",
 }
 _MIN_DISK_GIB = 30
+_NO_CAPACITY = "Server.InsufficientInstanceCapacity"
 # RunInstances succeeds, and the instance is then terminated with one of these reasons.
 _FAILED_LAUNCH = (
     "Client.InternalError",
     "Client.InvalidKMSKey",
     "Client.InvalidSnapshot",
     "Client.VolumeLimitExceeded",
-    "Server.InsufficientInstanceCapacity",
+    _NO_CAPACITY,
     "Server.InternalError",
 )
 
@@ -27,6 +31,17 @@ class Machines:
         self._section = section
         self._session = session
         self._inventory = inventory
+
+    def unavailable_sizes(self, network: Network, sizes: Collection[str]) -> dict[str, str]:
+        offerings = self._session.listing(
+            "ec2:DescribeInstanceTypeOfferings",
+            "InstanceTypeOfferings",
+            {"location": network.zone or ""},
+            LocationType="availability-zone",
+        )
+        where = f"{network.zone}, the zone of {network.subnet}"
+        missing = set(sizes) - {offering["InstanceType"] for offering in offerings}
+        return {size: f"AWS offers no {size} in {where}. Choose another size or subnet." for size in missing}
 
     def image_for(self, size: str) -> str:
         reply = self._session.call("ec2:DescribeInstanceTypes", InstanceTypes=[size], tolerate={"InvalidInstanceType"})
@@ -135,5 +150,6 @@ def _instance(item: Item) -> Instance:
     if state in ("pending", "running"):
         return Instance(item["InstanceId"], "starting" if state == "pending" else "running")
     reason = item.get("StateReason", {})
-    failed = (reason.get("Code") or "").startswith(_FAILED_LAUNCH)
-    return Instance(item["InstanceId"], "failed" if failed else "stopped", reason.get("Message") or state)
+    code, detail = reason.get("Code") or "", reason.get("Message") or state
+    ended: Literal["failed", "stopped"] = "failed" if code.startswith(_FAILED_LAUNCH) else "stopped"
+    return Instance(item["InstanceId"], ended, detail, lacked_capacity=code == _NO_CAPACITY)

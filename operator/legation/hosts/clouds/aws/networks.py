@@ -2,7 +2,7 @@
 
 from legation.api.hostclass import Aws, Network
 from legation.hosts.clouds.aws.session import Item, Session
-from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
+from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError, NoEgressError
 
 ANYWHERE = "0.0.0.0/0"
 
@@ -26,6 +26,7 @@ def describe(session: Session, section: Aws, subnet_id: str) -> Network:
             if block["CidrBlockState"]["State"] == "associated"
         ),
         egress_scope=_table_of(session, subnet)["RouteTableId"],
+        zone=subnet["AvailabilityZone"],
     )
 
 
@@ -41,6 +42,12 @@ def check_public(session: Session, subnet_id: str, vpc_id: str) -> None:
         raise CloudRefusedError(
             f"Subnet {subnet_id} has no default route to an internet gateway. Correct aws.nat.publicSubnetID."
         )
+
+
+def check_outbound_rules(session: Session, section: Aws) -> None:
+    if not any(_group(session, group_id).get("IpPermissionsEgress") for group_id in section.security_group_ids):
+        named = ", ".join(section.security_group_ids)
+        raise NoEgressError(f"No security group of the class ({named}) has an outbound rule. Add one.")
 
 
 def default_route(session: Session, table_id: str) -> Item | None:
@@ -72,16 +79,20 @@ def _table_of(session: Session, subnet: Item) -> Item:
     raise CloudBusyError(f"AWS shows no route table for subnet {subnet['SubnetId']} yet.")
 
 
+def _group(session: Session, group_id: str) -> Item:
+    for group in session.listing("ec2:DescribeSecurityGroups", "SecurityGroups", {"group-id": group_id}):
+        return group
+    raise CloudRefusedError(f"There is no security group {group_id}. Correct aws.securityGroupIDs.")
+
+
 def _check_groups(session: Session, section: Aws, vpc_id: str) -> None:
     for group_id in section.security_group_ids:
-        groups = session.listing("ec2:DescribeSecurityGroups", "SecurityGroups", {"group-id": group_id})
-        if not groups:
-            raise CloudRefusedError(f"There is no security group {group_id}. Correct aws.securityGroupIDs.")
-        if groups[0].get("VpcId") != vpc_id:
+        group = _group(session, group_id)
+        if group.get("VpcId") != vpc_id:
             raise CloudRefusedError(
                 f"Security group {group_id} is not in the subnet's VPC, {vpc_id}. Name one that is."
             )
-        if groups[0].get("IpPermissions"):
+        if group.get("IpPermissions"):
             raise CloudRefusedError(
                 f"Security group {group_id} has an inbound rule. Hosts need none; name a group without."
             )

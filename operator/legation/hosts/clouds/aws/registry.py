@@ -20,7 +20,7 @@ _ADVICE = Advice(
 
 class Ecr:
     def __init__(self, identity: RegistryIdentity, credentials: Mapping[str, bytes] | None) -> None:
-        self._session = Session(identity.aws_region or "", identity.endpoint_url, credentials, _ADVICE)
+        self._session = Session(identity.aws_region or "", {"ecr": identity.endpoint_url}, credentials, _ADVICE)
         self._account = {"registryId": identity.aws_account} if identity.aws_account else {}
 
     def login(self) -> tuple[Login, datetime]:

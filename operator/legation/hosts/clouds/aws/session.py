@@ -1,4 +1,4 @@
-"""The only way to AWS: credentials, timeouts and paging. What it raises is `Later` or `Refused`."""
+"""The only way to AWS: credentials, timeouts and paging. Its errors are those of `provider.py`."""
 
 import re
 import threading
@@ -52,10 +52,15 @@ _WITH_SECRET, _WITH_WORKLOAD_IDENTITY = _Factory(), _Factory()
 
 class Session:
     def __init__(
-        self, region: str, endpoint: str | None, credentials: Mapping[str, bytes] | None, advice: errors.Advice
+        self,
+        region: str,
+        endpoints: Mapping[str, str | None],
+        credentials: Mapping[str, bytes] | None,
+        advice: errors.Advice,
     ) -> None:
+        """A service that is not among `endpoints` has AWS's public address."""
         self._region = region
-        self._endpoint = endpoint
+        self._endpoints = endpoints
         self._advice = advice
         self._factory = _WITH_WORKLOAD_IDENTITY if credentials is None else _WITH_SECRET
         self._keys = {} if credentials is None else _keys(credentials)
@@ -68,7 +73,7 @@ class Session:
         try:
             if (client := self._clients.get(service)) is None:
                 client = self._clients[service] = self._factory.client(
-                    service, self._region, self._endpoint, self._keys
+                    service, self._region, self._endpoints.get(service), self._keys
                 )
             reply: Item = getattr(client, method)(**parameters)
         except _ERRORS as error:
@@ -95,9 +100,9 @@ class Session:
         except _ERRORS as error:
             raise errors.translate(error, "sts:GetCallerIdentity", self._advice) from None
 
-    def listing(self, action: str, key: str, filters: Mapping[str, str]) -> list[Item]:
+    def listing(self, action: str, key: str, filters: Mapping[str, str], **parameters: Any) -> list[Item]:
         """Every page. A filter that matches nothing is no error, unlike an unknown ID."""
-        parameters: Item = {"Filters": [{"Name": name, "Values": [value]} for name, value in filters.items()]}
+        parameters["Filters"] = [{"Name": name, "Values": [value]} for name, value in filters.items()]
         items: list[Item] = []
         while True:
             page = self.call(action, **parameters)

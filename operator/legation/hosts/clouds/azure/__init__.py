@@ -2,18 +2,21 @@
 
 import json
 import re
+from datetime import timedelta
 from typing import cast
 from urllib.parse import urlencode
 
 from legation.api.hostclass import Account, Azure
-from legation.hosts.clouds.cloud import METADATA_URL, Cloud
+from legation.hosts.clouds.azure.limits import READ_SECONDS
+from legation.hosts.clouds.cloud import INSTALL_DOCKER, METADATA_URL, Cloud
 
 
 class AzureCloud(Cloud):
     name = "azure"
     sdk_module = "azure"
     user_data_limit = 65_535
-    cloud_config = {"package_update": True, "packages": ["docker.io"]}
+    cloud_config = INSTALL_DOCKER
+    find_interval = timedelta(seconds=READ_SECONDS)
     attestor = "azure_imds"
 
     def node_selectors(self, account: Account, machine: str) -> tuple[str, ...]:

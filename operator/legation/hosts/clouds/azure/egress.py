@@ -5,16 +5,35 @@ names that group in a tag, and the rule goes when the address does.
 """
 
 import time
+from collections.abc import Collection
 
 from legation.api.hostclass import Network
 from legation.api.names import digest
 from legation.hosts.clouds.azure import resources, rules, sharing, subnets
 from legation.hosts.clouds.azure.resources import Resource
 from legation.hosts.clouds.azure.session import Session
-from legation.hosts.clouds.provider import CREATED, EGRESS, INSTALLATION, CloudRefusedError, egress_tag
+from legation.hosts.clouds.provider import CREATED, EGRESS, INSTALLATION, CloudRefusedError, NoEgressError, egress_tag
 
 _GROUP_TAG = "legation-security-group"
 """`resource group/name`, since a whole ID may be too long for a tag."""
+
+
+def check(session: Session, network: Network) -> None:
+    subnet, tag = subnets.read(session, network.subnet), egress_tag(network)
+    has_own = _has_own_way_out(session, subnet, _parts(session, tag)[1])
+    group, ranges, own_rule = _group_of(session, subnet), subnets.ranges_of(subnet), _name(session, tag)
+    if session.section.nat is not None and not has_own:
+        if group:
+            rules.needed_allow(group, ranges, (), own_rule)  # raises if no priority is free for it
+    elif not has_own and subnet["properties"].get("defaultOutboundAccess") is False:
+        raise NoEgressError(
+            f"{network.subnet} has no default outbound access, NAT gateway or route to an appliance. "
+            "Give it one, or set azure.nat in the class."
+        )
+    elif group and (denial := rules.first_denial(group, ranges, (), but=own_rule)):
+        raise NoEgressError(
+            f"The rule {denial['name']} in {group['id']} blocks the way out. Allow outbound TCP 80 and 443 ahead of it."
+        )
 
 
 def sharers(session: Session, network: Network) -> list[str] | None:
@@ -22,15 +41,14 @@ def sharers(session: Session, network: Network) -> list[str] | None:
     return None if _has_own_way_out(session, subnet, nat_id) else sharing.others(session, subnet)
 
 
-def ensure(session: Session, network: Network) -> bool:
+def ensure(session: Session, network: Network, ports: Collection[int]) -> bool:
     tag = egress_tag(network)
     address_id, nat_id = _parts(session, tag)
     subnet = subnets.read(session, network.subnet)
     if _has_own_way_out(session, subnet, nat_id):
         return True
-    group_id = resources.reference(subnet, "networkSecurityGroup")
-    group = session.get(group_id) if group_id else None
-    allow = rules.needed_allow(group, subnets.ranges_of(subnet)) if group else None
+    group = _group_of(session, subnet)
+    allow = rules.needed_allow(group, subnets.ranges_of(subnet), ports, _name(session, tag)) if group else None
 
     tags = {INSTALLATION: session.installation, CREATED: str(int(time.time())), EGRESS: tag}
     common = {"location": session.section.location, "tags": tags, "sku": {"name": "Standard"}}
@@ -98,6 +116,11 @@ def _parts(session: Session, tag: str) -> tuple[str, str]:
     return session.id_of(resources.ADDRESS, f"{name}-ip"), session.id_of(resources.NAT, f"{name}-nat")
 
 
+def _group_of(session: Session, subnet: Resource) -> Resource | None:
+    group_id = resources.reference(subnet, "networkSecurityGroup")
+    return session.get(group_id) if group_id else None
+
+
 def _has_own_way_out(session: Session, subnet: Resource, our_nat: str) -> bool:
     attached = resources.reference(subnet, "natGateway")
     return _is_routed_out(session, subnet) or bool(attached and not resources.same(attached, our_nat))
@@ -109,7 +132,7 @@ def _is_routed_out(session: Session, subnet: Resource) -> bool:
     routes = [route["properties"] for route in table["properties"].get("routes") or ()] if table else []
     hops = {route["nextHopType"].lower() for route in routes if route.get("addressPrefix") == "0.0.0.0/0"}
     if hops & {"none", "vnetlocal"}:
-        raise CloudRefusedError(
+        raise NoEgressError(
             f"{table_id} drops traffic to 0.0.0.0/0, so a NAT gateway would not help; change that route."
         )
     return bool(hops & {"virtualappliance", "virtualnetworkgateway"})

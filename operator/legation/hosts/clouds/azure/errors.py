@@ -47,9 +47,6 @@ class RejectedError(CloudRefusedError):
         super().__init__(message)
         self.code = code
 
-    def __reduce__(self) -> tuple[type["RejectedError"], tuple[str, str]]:
-        return RejectedError, (self.code, str(self))  # a sweep may run in another process
-
 
 def is_transient(status: int) -> bool:
     return status in (408, 412, 429) or status >= 500

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from legation.api.hostclass import Azure
-from legation.hosts.clouds.azure import clusters, egress, inventory, machines, subnets
+from legation.hosts.clouds.azure import clusters, egress, inventory, machines, sizes, subnets
 from legation.hosts.clouds.azure.session import Session
 from legation.hosts.clouds.provider import Adapter, Provider
 
@@ -13,6 +13,8 @@ def connect(section: Azure, credentials: Mapping[str, bytes] | None, installatio
     session = Session(section, credentials, installation)
     return Adapter(
         describe=partial(subnets.describe, session),
+        check_egress=partial(egress.check, session),
+        unavailable_sizes=lambda _, wanted: sizes.unavailable(session, wanted),
         image_for=partial(machines.image_for, session),
         launch=partial(machines.launch, session),
         find=partial(machines.find, session),
@@ -23,5 +25,5 @@ def connect(section: Azure, credentials: Mapping[str, bytes] | None, installatio
         release_egress=partial(egress.release, session),
         list_owned=partial(inventory.list_owned, session),
         remove=partial(inventory.remove, session),
-        cluster_login=partial(clusters.login, session),
+        cluster_login=lambda cluster, _: clusters.login(session, cluster),
     )

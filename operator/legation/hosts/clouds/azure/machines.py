@@ -51,8 +51,6 @@ def image_for(session: Session, size: str) -> str:
 def launch(session: Session, request: Launch) -> Instance | None:
     machine, _, nic, group = _parts(session, request.name)
     image = _image_reference(request.image)
-    if found := session.claim(machine, expand="instanceView"):
-        return _instance(machine, found)
     tags = {**request.tags, INSTALLATION: session.installation, OWNER_NAME: request.owner_name[:_TAG_LENGTH]}
     if not session.ensure(group, {"tags": tags, "properties": {"securityRules": [_DENY_INBOUND]}}):
         return None
@@ -60,6 +58,9 @@ def launch(session: Session, request: Launch) -> Instance | None:
     wiring = {"networkSecurityGroup": {"id": group}, "ipConfigurations": [{"name": "primary", "properties": private}]}
     if not session.ensure(nic, {"tags": tags, "properties": wiring}):
         return None
+    # Only now, since Azure allows few reads of a VM, and the steps above are repeated while they take.
+    if found := session.claim(machine, expand="instanceView"):
+        return _instance(machine, found)
     # The disk has no tags of its own to set: Azure copies the VM's when it makes it.
     body: Resource = {"location": session.section.location, "tags": tags, "properties": _machine(request, image, nic)}
     if identity := session.section.identity_id:
@@ -94,8 +95,9 @@ def console(session: Session, name: str) -> str:
 
 
 def terminate(session: Session, name: str) -> bool:
+    machine, *rest = _parts(session, name)
     # Azure keeps the NIC while a VM uses it, so this is not true early even if reads miss the VM.
-    return all(session.remove(part) for part in _parts(session, name))
+    return session.removals.step(machine, lambda: session.remove(machine)) and all(map(session.remove, rest))
 
 
 def _parts(session: Session, name: str) -> tuple[str, str, str, str]:
@@ -152,7 +154,8 @@ def _instance(machine_id: str, machine: Resource) -> Instance:
     messages = {status.get("code", ""): status.get("message", "") for status in statuses}
     power = next((code.removeprefix("PowerState/") for code in messages if code.startswith("PowerState/")), "")
     state = resources.state_of(machine)
-    if state == "Failed":
+    # Failed is only the outcome of the last operation, as when the guest was slow to report or an extension broke.
+    if state == "Failed" and power not in ("starting", "running"):
         causes = [
             errors.plain(f"{code.rpartition('/')[2]}: {message}")
             for code, message in messages.items()

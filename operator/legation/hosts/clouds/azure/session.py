@@ -12,7 +12,7 @@ from azure.mgmt.compute import ComputeManagementClient
 from azure.mgmt.network import NetworkManagementClient
 
 from legation.api.hostclass import Azure
-from legation.hosts.clouds.azure import errors, identity, resources
+from legation.hosts.clouds.azure import errors, identity, limits, resources
 from legation.hosts.clouds.azure.resources import Resource
 from legation.hosts.clouds.provider import INSTALLATION, CloudRefusedError
 
@@ -22,10 +22,27 @@ _ABSENT = ("NotFound", "ResourceNotFound", "ParentResourceNotFound", "ResourceGr
 _HELD = ("InUse", "CannotBeDeleted", "NicReservedForAnotherVm", "OperationNotAllowed")
 
 
+class _RetryAfterPolicy(policies.SansIOHTTPPolicy):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self._holds = limits.Holds()
+
+    def on_request(self, request: Any) -> None:
+        self._holds.check(self._name(request))
+
+    def on_response(self, request: Any, response: Any) -> None:
+        if response.http_response.status_code in (429, 503):
+            self._holds.note(self._name(request), response.http_response.headers.get("Retry-After", ""))
+
+    @staticmethod
+    def _name(request: Any) -> str:
+        return f"{request.http_request.method} {request.http_request.url.partition('?')[0].lower()}"
+
+
 class Session:
     def __init__(self, section: Azure, credentials: Mapping[str, bytes] | None, installation: str) -> None:
         self.section = section
         self.installation = installation
+        self.removals = limits.Removals()
         endpoint = (section.endpoint_url or _PUBLIC_CLOUD).rstrip("/")
         if any(url and url.startswith("http://") for url in (endpoint, section.authority_url)):
             raise CloudRefusedError(
@@ -42,6 +59,7 @@ class Session:
                 policies.RequestIdPolicy(),
                 policies.UserAgentPolicy(base_user_agent="legation"),
                 policies.ContentDecodePolicy(),
+                _RetryAfterPolicy(),
                 policies.BearerTokenCredentialPolicy(credential, f"{endpoint}/.default"),
             ]
             return kind(credential, section.subscription_id, endpoint, policies=pipeline, transport=self._transport)
@@ -136,10 +154,10 @@ class Session:
             self.delete(found)
         return found is None
 
-    def send(self, method: str, path: str, version: str, doing: str) -> Resource:
-        """For a service whose own SDK is not worth installing."""
+    def send(self, method: str, path: str, version: str, doing: str, query: Mapping[str, str] = {}) -> Resource:
+        """For a service whose own SDK is not worth installing, or a reply that is too large for its models."""
         with self.trying(doing):
-            response = self.compute.send_request(HttpRequest(method, path, params={"api-version": version}))
+            response = self.compute.send_request(HttpRequest(method, path, params={"api-version": version, **query}))
             map_error(response.status_code, response, {401: ClientAuthenticationError})
             response.raise_for_status()
             return dict(response.json())

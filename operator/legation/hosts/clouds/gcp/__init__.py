@@ -4,12 +4,14 @@ import re
 from typing import cast
 
 from legation.api.hostclass import Account, Gcp
-from legation.hosts.clouds.cloud import METADATA_URL, Cloud
+from legation.hosts.clouds.cloud import INSTALL_DOCKER, METADATA_URL, Cloud
 
 
 class GcpCloud(Cloud):
     name = "gcp"
     sdk_module = "google.cloud.compute_v1"
+    cloud_config = INSTALL_DOCKER
+    docker_settings = {"mtu": 1460}  # a network's default; Docker would use 1500, and large packets would be lost
     attestor = "gcp_iit"
 
     def node_selectors(self, account: Account, machine: str) -> tuple[str, ...]:

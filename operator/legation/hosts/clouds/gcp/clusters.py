@@ -5,14 +5,15 @@ import json
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import certifi
 from google.auth.credentials import Scoped
 from google.auth.exceptions import TransportError
 from google.oauth2 import service_account
 
 from legation import pki
-from legation.api.hostclass import ManagedCluster
+from legation.api.hostclass import ManagedCluster, Network
 from legation.api.login import Login
-from legation.hosts.clouds.gcp import errors
+from legation.hosts.clouds.gcp import endpoints, errors
 from legation.hosts.clouds.gcp.identity import SingleRequest
 from legation.hosts.clouds.gcp.session import Session
 from legation.hosts.clouds.provider import CloudBusyError, CloudRefusedError
@@ -23,23 +24,26 @@ _EMAIL = "https://www.googleapis.com/auth/userinfo.email"
 _HARMLESS = {_EMAIL, "email", "openid"}  # Google lists the other two beside the first
 
 
-def login(session: Session, cluster: ManagedCluster) -> Login:
+def login(session: Session, cluster: ManagedCluster, origin: Network | None) -> Login:
     name, request = cluster.name, SingleRequest("log in to GKE")
     found = _read(session, request, name, cluster.location or session.region)
     if found.get("status") == "PROVISIONING":
         raise CloudBusyError(f"GKE cluster {name} is still being created.")
+    endpoint = endpoints.choose(found, origin)
+    own_ca = pki.bundle_in(base64.b64decode(found.get("masterAuth", {}).get("clusterCaCertificate", "")))
     # The DNS endpoint is a Google API like the others, and the cluster's CA does not vouch for it.
-    if found.get("controlPlaneEndpointsConfig", {}).get("ipEndpointsConfig", {}).get("enabled") is False:
-        raise CloudRefusedError(
-            f"GKE cluster {name} has only a DNS endpoint. "
-            "Give it an IP endpoint with `gcloud container clusters update --enable-ip-access`."
-        )
-    ca = pki.bundle_in(base64.b64decode(found.get("masterAuth", {}).get("clusterCaCertificate", "")))
-    if not (found.get("endpoint") and ca):
+    ca = _google_roots() if endpoint.kind == "dns" else own_ca
+    if not (endpoint.host and ca):
         raise CloudRefusedError(f"GKE gives no endpoint and CA for cluster {name}. Check that it is running.")
     with errors.translated("get a token for GKE"):
         token = _narrow_token(session.credentials, request)
-    return Login(f"https://{found['endpoint']}", ca, token)
+    return Login(f"https://{endpoint.host}", ca, token)
+
+
+def _google_roots() -> str:
+    """By the comment that certifi puts before each. Some of its other roots are too odd for our parser."""
+    roots = (entry for entry in certifi.contents().split("\n\n") if "O=Google Trust Services" in entry)
+    return pki.bundle_in("\n".join(roots).encode())
 
 
 def _read(session: Session, request: SingleRequest, name: str, location: str) -> dict[str, Any]:

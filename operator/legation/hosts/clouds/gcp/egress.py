@@ -3,6 +3,7 @@
 A NAT is an item in its router's list, and nothing guards that list against a second writer, so no router is edited.
 """
 
+import math
 from typing import Any
 
 from legation.api.hostclass import Network
@@ -11,11 +12,24 @@ from legation.hosts.clouds.gcp import marks, sharing
 from legation.hosts.clouds.gcp.errors import translated
 from legation.hosts.clouds.gcp.resources import LIMITS, Resources, path_of
 from legation.hosts.clouds.gcp.session import Session, project_of
-from legation.hosts.clouds.provider import EGRESS, INSTALLATION, CloudRefusedError, egress_tag
+from legation.hosts.clouds.provider import EGRESS, INSTALLATION, CloudRefusedError, NoEgressError, egress_tag
 
 _NAT = "legation"
+_MOST_ROUTERS = 5  # in one network and region, whatever the project's quota
 _EVERY_SUBNET = ("ALL_SUBNETWORKS_ALL_IP_RANGES", "ALL_SUBNETWORKS_ALL_PRIMARY_IP_RANGES")
 _PRIMARY = {"ALL_IP_RANGES", "PRIMARY_IP_RANGE"}
+
+
+def check(session: Session, network: Network) -> None:
+    _check_firewall(session, network)
+    if _has_own_way_out(session, network):
+        return
+    if session.section.nat is None:
+        raise NoEgressError(
+            f"No Cloud NAT or default route to an appliance serves subnetwork {network.subnet}. "
+            "Give it one, or set gcp.nat in the class."
+        )
+    _check_room_for_router(session, network)
 
 
 def sharers(session: Session, network: Network) -> list[str] | None:
@@ -25,6 +39,7 @@ def sharers(session: Session, network: Network) -> list[str] | None:
 def ensure(session: Session, network: Network) -> bool:
     if _has_own_way_out(session, network):
         return True
+    _check_room_for_router(session, network)
     routers, name = session.routers(project_of(network.id)), _name(session, network)
     if (ours := routers.ensure(_router(session, network))) is None:
         return False
@@ -51,6 +66,33 @@ def _only_ours(router: Any) -> bool:
     return True
 
 
+def _check_room_for_router(session: Session, network: Network) -> None:
+    routers = session.routers(project_of(network.id)).every()
+    present = {router.name for router in routers if path_of(router.network) == network.id}
+    if len(present - {_name(session, network)}) >= _MOST_ROUTERS:
+        raise NoEgressError(
+            f"Network {network.id} has {_MOST_ROUTERS} Cloud Routers in {session.region}, which is Google's limit, so "
+            f"none can be made for a NAT. Add a NAT for subnetwork {network.subnet} to one of them, or delete one."
+        )
+
+
+def _check_firewall(session: Session, network: Network) -> None:
+    """Only a rule that denies everything counts, and only if no allow comes before it. A deny wins a tie."""
+    outbound = [
+        rule
+        for rule in session.firewalls(project_of(network.id)).every()
+        if path_of(rule.network) == network.id and rule.direction == "EGRESS"
+        if not (rule.disabled or rule.target_tags)
+    ]
+    first_allow = min((rule.priority for rule in outbound if rule.allowed), default=math.inf)
+    for rule in outbound:
+        everything = any(entry.I_p_protocol in ("all", "tcp") and not entry.ports for entry in rule.denied)
+        everywhere = "0.0.0.0/0" in (rule.destination_ranges or ["0.0.0.0/0"])
+        everyone = not (rule.target_service_accounts or rule.source_ranges)
+        if everything and everywhere and everyone and rule.priority <= first_allow:
+            raise NoEgressError(f"The firewall rule {rule.name} denies all egress. Allow the hosts' ahead of it.")
+
+
 def _has_own_way_out(session: Session, network: Network) -> bool:
     if _has_custom_route(session, network):
         return True
@@ -67,9 +109,9 @@ def _has_custom_route(session: Session, network: Network) -> bool:
             if path_of(route.network) == network.id and route.dest_range == "0.0.0.0/0" and not route.tags
         ]
     if not defaults:
-        raise CloudRefusedError(
+        raise NoEgressError(
             f"Network {network.id} has no static route for 0.0.0.0/0, so a NAT would lead nowhere. "
-            "Add one to the default internet gateway, or remove nat from the class."
+            "Add one to the default internet gateway, or leave nat out of the class."
         )
     best = min(route.priority for route in defaults)
     return any(not route.next_hop_gateway for route in defaults if route.priority == best)

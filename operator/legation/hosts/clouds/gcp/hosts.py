@@ -13,13 +13,15 @@ def connect(section: Gcp, credentials: Mapping[str, bytes] | None, installation:
     session = Session(section, credentials, installation)
     return Adapter(
         describe=partial(subnets.describe, session),
+        check_egress=partial(egress.check, session),
+        unavailable_sizes=lambda _, sizes: machines.unavailable_sizes(session, sizes),
         image_for=partial(machines.image_for, session),
         launch=partial(machines.launch, session),
         find=partial(machines.find, session),
         console=partial(machines.console, session),
         terminate=partial(machines.terminate, session),
         nat_sharers=lambda network, _: egress.sharers(session, network),
-        ensure_egress=partial(egress.ensure, session),
+        ensure_egress=lambda network, _: egress.ensure(session, network),
         release_egress=partial(egress.release, session),
         list_owned=partial(inventory.list_owned, session),
         remove=partial(inventory.remove, session),

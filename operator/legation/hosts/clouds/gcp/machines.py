@@ -1,5 +1,6 @@
 """A launch: a firewall rule that shuts the VM in, then the VM with its disk. They go in the opposite order."""
 
+from collections.abc import Collection
 from typing import Any
 
 from legation.hosts.clouds.gcp import marks
@@ -16,13 +17,22 @@ _PULL_SCOPE = "https://www.googleapis.com/auth/devstorage.read_only"
 _STARTING = ("PENDING", "PROVISIONING", "STAGING", "REPAIRING")
 
 
+def unavailable_sizes(session: Session, sizes: Collection[str]) -> dict[str, str]:
+    found = {}
+    for size in sizes:
+        try:
+            _machine_type(session, size)
+        except NotFoundError:
+            found[size] = f"Google Cloud has no machine type {size} in {session.section.zone}. Choose another size."
+    return found
+
+
 def image_for(session: Session, size: str) -> str:
-    with translated(f"read machine type {size}"):
-        architecture = session.machine_types.get(**session.zonal, machine_type=size, **LIMITS).architecture
-    arm = architecture == "ARM64" or _series(size) in _ARM_SERIES  # the field is optional
-    family = "cos-arm64-stable" if arm else "cos-stable"
+    """Ubuntu, since the runner needs nftables and the kernel of Container-Optimized OS is built without."""
+    arm = _machine_type(session, size).architecture == "ARM64" or _series(size) in _ARM_SERIES  # the field is optional
+    family = f"ubuntu-2404-lts-{'arm64' if arm else 'amd64'}"
     with translated(f"read image family {family}"):
-        return path_of(session.images.get_from_family(project="cos-cloud", family=family, **LIMITS).self_link)
+        return path_of(session.images.get_from_family(project="ubuntu-os-cloud", family=family, **LIMITS).self_link)
 
 
 def launch(session: Session, request: Launch) -> Instance | None:
@@ -104,6 +114,11 @@ def _state(session: Session, machine: Any | None, history: list[Any]) -> Instanc
     if recent(made) and not any(operation.operation_type == "delete" for operation in history):
         return Instance(str(made.target_id), "starting")
     return Instance(str(made.target_id), "stopped", "The VM was deleted.")
+
+
+def _machine_type(session: Session, size: str) -> Any:
+    with translated(f"read machine type {size}"):
+        return session.machine_types.get(**session.zonal, machine_type=size, **LIMITS)
 
 
 def _series(size: str) -> str:
