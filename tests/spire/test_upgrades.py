@@ -62,6 +62,7 @@ def test_hosts_are_upgraded_in_turn_after_their_runs_in_mid_rotation_and_not_pas
             True,
         )
         assert "earlier agent runs on" not in failed.stderr  # the hub has refused it, and no updater was asked
+        assert upgrade(forged, "a", "b").returncode == 1  # a second failure ends too, and is not tried for ever
         assert [host.process() for host in hosts] == after
 
         refused = upgrade(first, "a")

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from semver import Version
@@ -58,8 +59,8 @@ class Upgrades:
         ref = host.spec.agent_release_ref
         release = self._hub.cache.agent_releases.get(("", ref.name)) if ref else None
         if up is not None and (release is None or up.attempt != _attempt(host, release)):
-            up = (await self._set(record, None)).upgrade
-        if release is None or heartbeat is None or observed.phase != "Online":
+            observed, up = replace(observed, record=await self._set(record, None)), None
+        if release is None or heartbeat is None or not observed.takes_orders:
             if up is not None and up.phase == "Draining":  # it must not hold its place in the batch
                 await self._set(record, None)
             return _failure(up) if up and up.phase == "Failed" else None
