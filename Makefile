@@ -7,7 +7,7 @@ WORKERS ?= 4
 SEED ?= 1
 COVERED ?= tests/unit tests/integration
 
-.PHONY: install demo check lint format generate lock test test-unit test-integration test-spire test-chaos test-container test-cluster test-beside-cluster chaos bench coverage audit images push
+.PHONY: install demo check lint format generate lock test test-unit test-integration test-spire test-chaos test-container test-cluster test-boot test-beside-cluster chaos bench coverage audit images push
 
 install: $(READY)
 
@@ -46,13 +46,13 @@ lock:
 # The cluster lane's pods have real probes, which a full machine would fail. It mostly waits, so some tests run beside it.
 BESIDE_CLUSTER := tests/unit tests/integration/clouds
 test: $(READY)
-	$(PYTEST) -n $(WORKERS) --dist loadgroup $(addprefix --ignore=,tests/cluster $(BESIDE_CLUSTER))
+	$(PYTEST) -n $(WORKERS) --dist loadgroup $(addprefix --ignore=,tests/cluster tests/boot $(BESIDE_CLUSTER))
 	$(MAKE) --no-print-directory --jobs=2 --output-sync test-cluster test-beside-cluster
 
 test-beside-cluster: $(READY)
 	$(PYTEST) -n 2 --dist loadgroup $(BESIDE_CLUSTER)
 
-test-unit test-cluster: test-%: $(READY)
+test-unit test-cluster test-boot: test-%: $(READY)
 	$(PYTEST) tests/$*
 
 test-integration test-spire test-chaos test-container: test-%: $(READY)

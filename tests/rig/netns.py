@@ -59,6 +59,7 @@ class SshHost:
     private_key: str
     password: str
     known_hosts: str
+    network: Namespace
     user: str = "ops"
     port: int = 22
     other_port: int = 2222
@@ -73,16 +74,17 @@ def sshd(tool, image, folder, beside=None):
     for name in ("host", "user"):
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", keys / name)
     four, six = f"198.18.{secrets.randbelow(256)}", f"2001:db8:{secrets.randbelow(9999) + 1}:"  # reserved for tests
-    host = SshHost(
-        address=f"{four}.2",
-        other_address=f"{four}.3",
-        address6=f"{six}:2",
-        private_key=(keys / "user").read_text(),
-        password=f"{{{{ {secrets.token_hex(8)}\"'$",
-        known_hosts=f"{four}.2 {(keys / 'host.pub').read_text()}",
-    )
-    (keys / "password").write_text(f"{host.user}:{host.password}\n")
     with namespace() as own:
+        host = SshHost(
+            address=f"{four}.2",
+            other_address=f"{four}.3",
+            address6=f"{six}:2",
+            private_key=(keys / "user").read_text(),
+            password=f"{{{{ {secrets.token_hex(8)}\"'$",
+            known_hosts=f"{four}.2 {(keys / 'host.pub').read_text()}",
+            network=own,
+        )
+        (keys / "password").write_text(f"{host.user}:{host.password}\n")
         beside.ip(
             f"link add name {own.name} type veth peer name eth0 netns {own.name}",
             f"address add {four}.1/24 dev {own.name}",

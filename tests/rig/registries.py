@@ -41,12 +41,12 @@ def serving(server):
 
 
 @contextlib.contextmanager
-def private_registry(folder, auth, *, deletes=True):
-    """Yields the host and the CA's file."""
+def private_registry(folder, auth, *, deletes=True, address="127.0.0.1"):
+    """Yields the host and the CA's file. It listens on loopback, and whoever gives an `address` relays that."""
     needs(shutil.which("docker-registry") and shutil.which("htpasswd"), "Debian's docker-registry and apache2-utils")
     validity = {"now": times.now(), "lifetime": timedelta(days=1)}
     authority = pki.new_authority("registry", **validity)
-    pair = pki.issue(authority, "registry", hosts=["127.0.0.1"], **validity)
+    pair = pki.issue(authority, "registry", hosts=[*{"127.0.0.1", address}], **validity)
     for name, content in (("ca.crt", authority.certificate), ("tls.crt", pair.certificate), ("tls.key", pair.key)):
         (folder / name).write_bytes(content)
     port, processes = free_port(), Processes(folder)
@@ -77,7 +77,7 @@ def private_registry(folder, auth, *, deletes=True):
         processes.start("registry", ["docker-registry", "serve", folder / "config.yml"], {"PATH": "/usr/bin:/bin"})
         stack.callback(processes.stop, "registry", gently=False)
         processes.wait_until("registry", lambda: _listening(port))
-        yield f"127.0.0.1:{port}", folder / "ca.crt"
+        yield f"{address}:{port}", folder / "ca.crt"
 
 
 def _token_service(pair):
@@ -112,7 +112,7 @@ class Gate(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, upstream, port=0):
+    def __init__(self, upstream, port=0, address="127.0.0.1", *, records=True):
         self.open = threading.Event()
         self.open.set()
         self.sent = bytearray()
@@ -124,13 +124,14 @@ class Gate(socketserver.ThreadingTCPServer):
                     threading.Thread(target=gate._pump, args=(server, self.request, bytearray()), daemon=True).start()
                     gate._pump(self.request, server, gate.sent)
 
-        super().__init__(("127.0.0.1", port), Relay)
+        self._records = records
+        super().__init__((address, port), Relay)
 
     def _pump(self, source, sink, record):
         with contextlib.suppress(OSError):
             while chunk := source.recv(65536):
                 self.open.wait()
-                record += chunk
+                record += chunk * self._records
                 sink.sendall(chunk)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import signal
 import time
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from legation.errors import Failure
 ROOT = Path("/sys/fs/cgroup")
 RECORD = "cgroups"
 _REMOVE_SECONDS = 30
+# Joins the cgroups in the file $0, which are then all that a new cgroup namespace shows, and runs the rest.
+_JOIN = 'while read -r group; do echo $$ >"$group/cgroup.procs"; done <"$0"; exec "$@"'
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,14 @@ def hierarchies() -> list[Hierarchy]:
             # Mounting cgroup2 with other options than it has would change them for the whole machine.
             found.append(Hierarchy(mountpoint, mount.fstype, mount.opts, parent))
     return found
+
+
+def prepare(name: str, files: Path) -> list[str]:
+    """Makes new groups, notes them and how to mount them in `files`, and returns what runs a command in them."""
+    found, group = hierarchies(), f"legation-{name}-{secrets.token_hex(4)}"
+    (files / "cgroup-mounts").write_text("".join(f"{one.mountpoint} {one.type} {one.options}\n" for one in found))
+    make([one.parent / group for one in found], files / RECORD)
+    return ["sh", "-ec", _JOIN, str(files / RECORD)]
 
 
 def make(groups: Sequence[Path], record: Path) -> None:

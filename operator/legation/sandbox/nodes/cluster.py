@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import shutil
 import socket
 import sys
@@ -29,8 +28,6 @@ _NEEDED = {
 _PLUGIN_FOLDERS = ("/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin")
 _HIDDEN = ("/run", "/var/lib", "/var/log")
 _ETCD = "http://127.0.0.1:2379"
-# Joins the cgroups in the file $0, which are then all that the node's cgroup namespace shows, and runs the rest.
-_JOIN = 'while read -r group; do echo $$ >"$group/cgroup.procs"; done <"$0"; exec "$@"'
 _UNSHARE = ("unshare", "--net", "--pid", "--mount", "--uts", "--ipc", "--cgroup", "--mount-proc", "--kill-child")
 
 
@@ -89,16 +86,9 @@ class NodeCluster(Cluster):
         for plugin in ("loopback", "host-local"):
             (self.files / "cni/bin" / plugin).symlink_to(plugins / plugin)
 
-        hierarchies, group = cgroups.hierarchies(), f"legation-{self.name}-{secrets.token_hex(4)}"
-        mounts = (f"{found.mountpoint} {found.type} {found.options}\n" for found in hierarchies)
-        (self.files / "cgroup-mounts").write_text("".join(mounts))
-        cgroups.make([found.parent / group for found in hierarchies], self.files / cgroups.RECORD)
         logs = self._processes.log(self._node).parent
         command: list[str | Path] = [
-            "sh",
-            "-ec",
-            _JOIN,
-            self.files / cgroups.RECORD,
+            *cgroups.prepare(self.name, self.files),
             *_UNSHARE,
             "bash",
             _BOOT,
