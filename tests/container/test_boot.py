@@ -67,6 +67,7 @@ class Machine:
         }
         self._processes.start("docker", [*self.engine, "system", "service", "--time=0", f"unix://{socket}"], self.env)
         self._processes.wait_until("docker", socket.exists)
+        socket.chmod(0o660)  # as dockerd makes it
 
     def cloud_init(self, user_data):
         for path, (content, mode) in userdata.files_in(user_data).items():
@@ -214,7 +215,6 @@ def test_the_boot_script_brings_an_agent_online_and_is_safe_at_every_later_boot(
             and PASSWORD not in console
         )
         probe = "import socket; socket.socket(socket.AF_UNIX).connect('/var/run/docker.sock')"
-        (machine.folder / "d.sock").chmod(0o660)  # as dockerd makes it
         assert ("legation-updater" in machine.containers()) == attests
         if attests:
             upgrade(host, releases, machine)

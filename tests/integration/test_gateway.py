@@ -205,9 +205,8 @@ def test_the_real_agent_reports_a_bad_policy_and_enrols_again_with_new_keys(hub,
         assert "policy.yaml" in host.reason("PolicyInvalid")
         first = host.status["keyID"]
         assert (tmp_path / "state/keys.v1.json").stat().st_mode & 0o077 == 0
-        (tmp_path / "config/policy.yaml").write_text(
-            "jobTypes: [agent_ansible]\nranges: [192.168.0.0/20]\nports: [22]\n"
-        )
+        # It allows no runs, so the agent needs no Docker.
+        (tmp_path / "config/policy.yaml").write_text("jobTypes: []\nranges: [192.168.0.0/20]\nports: [22]\n")
         host.revoke()
         host.phase("Revoked")
         host.revoke(None)

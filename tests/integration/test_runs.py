@@ -1,6 +1,9 @@
 """Real playbooks, through the real agent of a `local` host and through the hub's worker."""
 
+import contextlib
 import subprocess
+
+import psutil
 
 from legation.sandbox.pod import LEGATION
 from tests.rig.api import eventually
@@ -13,6 +16,12 @@ WORKER = "solar-worker"
 def gated(gate, *before):
     """A playbook that goes on until a file exists."""
     return playbook(*before, {"name": "held", "raw": f"until [ -e {gate} ]; do sleep 0.1; done"})
+
+
+def command_of(process):
+    with contextlib.suppress(psutil.NoSuchProcess):  # which a zombie is too
+        return " ".join(process.cmdline())
+    return ""
 
 
 def test_an_agent_runs_playbooks_shows_them_live_and_is_not_stopped_under_one(hub, world, tmp_path):
@@ -41,7 +50,7 @@ def test_an_agent_runs_playbooks_shows_them_live_and_is_not_stopped_under_one(hu
         eventually(lambda: "TASK [held]" in cancelled.output())
         world.legation("run", "cancel", "cancelled", "-n", world.namespace)
         assert [cancelled.ended(), late.ended()] == [("Cancelled", "Cancelled"), ("Failed", "TimedOut")]
-        eventually(lambda: not any("never" in " ".join(child.cmdline()) for child in host.process().children(True)))
+        eventually(lambda: not any("never" in command_of(child) for child in host.process().children(True)))
 
         host.order("rotate-agent-credential", "stop")
         host.phase("Draining")

@@ -286,9 +286,8 @@ class Machines:
 def _diagnosis(record: HostRecord, heartbeat: Heartbeat | None, expected: str | None) -> str:
     if heartbeat is not None and heartbeat.report.runner_error:
         return f"it could not confine a runner. {heartbeat.report.runner_error}"
-    if expected and record.agent is None:
-        return f"it never called. {expected}"
     rest = "the subnet's way out to the registry and the gateway, the images, and status.consoleLog."
+    rest += f" The check before the launch said: {expected}" if expected else ""
     if record.agent is None and record.node is not None:
         return (
             f"it never attested. Check the NodeAttestor {record.node.attestor} on the SPIRE server, "
