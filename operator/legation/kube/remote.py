@@ -14,6 +14,16 @@ _MAX_ANSWER = 3 << 20
 _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=8)
 
 
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """Otherwise aiohttp repeats a DELETE or a PUT, and the repeat's refusal would hide that the first worked."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if request.method == "GET":
+            raise
+        raise aiohttp.ClientConnectionError(str(error)) from None
+
+
 class Remote:
     def __init__(self, server: str, ca: str, token: str, *, direct: bool = False) -> None:
         """`direct` ignores the environment's proxy."""
@@ -26,6 +36,7 @@ class Remote:
             headers={"Authorization": f"Bearer {token}", "Accept": "application/json", "Accept-Encoding": "identity"},
             proxy=None if direct else net.proxy_for(server),
             timeout=_TIMEOUT,
+            middlewares=[_send_once],
         )
 
     async def __aenter__(self) -> Self:
