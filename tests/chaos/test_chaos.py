@@ -12,7 +12,7 @@ from legation.api import times
 from legation.api.hostclass import Aws
 from legation.hosts.clouds.aws import hosts as aws
 from legation.hosts.clouds.provider import Launch
-from tests.rig import clouds
+from tests.rig import clouds, runs
 from tests.rig.api import Api, eventually
 from tests.rig.chaos import faults
 from tests.rig.chaos.actors import Change, Cluster, Host, Run
@@ -80,6 +80,26 @@ def test_a_replica_whose_watches_are_frozen_serves_no_revoked_host_and_catches_u
     assert (clusters.serials(target.name), len(stage.checker.tokens[clusters.namespace, target.name])) == ([3], 3)
     assert not any(standby.wire.watches.values())
     host.delete()
+
+
+def test_a_replica_whose_watches_are_frozen_finds_a_run_that_it_has_not_seen(stage, executor):
+    (standby,) = set(stage.replicas) - {stage.leader()}
+    standby.wire.watches.update(dict.fromkeys(standby.wire.watches, True))
+    try:
+        later = runs.Run(
+            executor.world,
+            "later",
+            runAt=runs.at(3600),
+            agentHostRef={"name": executor.name},
+            **runs.ansible("10.20.1.5"),
+        )
+        agent, url = executor.working_copy(), f"https://127.0.0.1:{standby.ports['gateway']}"
+        request = agent.sign("progress", {"claim": "0" * 32}, path=f"/v1/runs/{later.id}")
+        assert agent.send(*request, url) == (410, {"error": "the run is not held under this claim"})
+        assert any(standby.wire.watches.values())
+    finally:
+        standby.wire.watches.update(dict.fromkeys(standby.wire.watches, False))
+    later.cancel()
 
 
 def crash_in(stage, *flows):

@@ -89,3 +89,11 @@ class Request:
             raise InvalidRequestError("the request has expired, or the agent's clock is wrong")
         # What is remembered is also what counts towards an agent's rate, which back-dating must not get round.
         return claims["jti"], max(expires, int(now.timestamp()) + _LIFETIME) + _SKEW
+
+
+def claimed_issuer(token: str) -> str:
+    """Whose keys to verify it with. It proves nothing, and is empty for what is no token."""
+    try:
+        return str(jwt.decode(token, options={"verify_signature": False}).get("iss", ""))
+    except (jwt.PyJWTError, ValueError, RecursionError):
+        return ""

@@ -72,19 +72,27 @@ class RunDispatcher:
         due.sort(key=lambda record: (record.slot.opens if record.slot else now, record.run))
         return tuple(record.id for record in due[: max(self._capacity(host) - len(busy), 0)])
 
-    def executor_of(self, run_id: str) -> str | PublicKeys:
-        """The agent's ID, or the keys of the worker's Job. Raises NotAssignedError."""
-        record = self._records.get(run_id)
-        if record is None or (executor := record.worker.keys.public if record.worker else record.agent_id) is None:
-            raise NotAssignedError("there is no such run")
+    def executor_of(self, run_id: str) -> str | PublicKeys | None:
+        """The agent's ID, or the keys of the worker's Job. None if the cache knows none. Raises NotAssignedError."""
+        if (record := self._records.get(run_id)) is None:
+            return None
         if record.ending:  # before the signature is checked, so that a revoked agent stops at once too
             raise NotAssignedError(_ENDED)
+        return record.worker.keys.public if record.worker else record.agent_id
+
+    async def look_up(self, run_id: str) -> str | PublicKeys:
+        """Likewise, past the cache."""
+        await self._records.refresh(run_id)
+        if (executor := self.executor_of(run_id)) is None:
+            raise NotAssignedError("there is no such run")
         return executor
 
     async def answer(self, run_id: str, action: RunAction, executor: Executor, body: bytes) -> Json:
         record, now = self._records.get(run_id), self._hub.now()
         if record is None or record.ending:
             raise NotAssignedError(_ENDED)
+        if (cached := self._hub.cache.runs.get(record.run)) is None or cached.id != record.id:
+            await self._hub.cache.runs.refresh(record.run)  # it may be newer than this replica's cache
         if (run := self._run_of(record)) is None:
             # It was cancelled. The executor stops on this answer, so the run may now end.
             await self._check_claim(record, Claim.model_validate_json(body))

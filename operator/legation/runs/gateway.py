@@ -9,7 +9,8 @@ from legation.gateway.callers import Callers
 from legation.gateway.ratelimit import ConcurrencyLimit, RateLimit
 from legation.hub.dispatch import Executor
 from legation.hub.feature import Call, Route
-from legation.protocol import work
+from legation.protocol import signing, work
+from legation.protocol.messages import PublicKeys
 from legation.protocol.work import RunAction
 from legation.runs.dispatcher import RunDispatcher
 
@@ -29,7 +30,7 @@ class RunRoutes:
         return [Route(work.path("{id}", action), partial(self._answer, action), work.MAX_BODY) for action in actions]
 
     async def _answer(self, action: RunAction, call: Call) -> Json:
-        expected = self._dispatcher.executor_of(run_id := call.id)
+        expected = self._dispatcher.executor_of(run_id := call.id) or await self._look_up(call)
         if isinstance(expected, str):
             record, keys, _ = await self._callers.recognise(replace(call, id=expected))
             executor = Executor(expected, keys, record)
@@ -43,3 +44,14 @@ class RunRoutes:
             if executor.host is not None:
                 await self._callers.confirm(executor.id, executor.keys)
             return await self._dispatcher.answer(run_id, action, executor, call.body)
+
+    async def _look_up(self, call: Call) -> str | PublicKeys:
+        """An executor stops its work when told that its run is gone, so a cache that may be behind must not say so.
+
+        Only an enrolled agent may cost a call to the API server. Others are refused, and an executor retries that.
+        """
+        agent_id = signing.claimed_issuer(call.token)
+        await self._callers.recognise(replace(call, id=agent_id))
+        self._per_executor.take(agent_id)
+        with self._at_once.held_by(agent_id):
+            return await self._dispatcher.look_up(call.id)
