@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import itertools
 from datetime import UTC, datetime
 
 import pytest
@@ -100,3 +101,12 @@ async def test_failures_back_off_up_to_a_limit_and_a_deadline_is_kept(monkeypatc
         monkeypatch.undo()
         queue._timers.clear()
     assert delays == [0.25, 0.5, 1, 2, 2, 0.01, 0.25]
+
+
+@pytest.mark.parametrize(("backlog", "in_demand", "started"), [(30, True, 1), (30, False, 2), (5, True, 2)])
+async def test_only_a_long_backlog_slows_down_for_others(monkeypatch, backlog, in_demand, started):
+    keys, clock = [("a", str(number)) for number in range(backlog)], itertools.count()
+    monkeypatch.setattr("legation.kube.queue.monotonic", lambda: next(clock))
+    async with running(keys, workers=1, should_slow_down=lambda: in_demand) as (_, reconciles):
+        await reconciles.finish(keys[0])
+        assert len(reconciles.started) == started

@@ -28,6 +28,7 @@ _MAX_REVIEW = 8 << 20  # the old and the new object, each up to what the API ser
 # The API server goes on using a connection to a pod that has left the Service, and refuses the write if it then breaks.
 # So none lasts as long as the pod's preStop pause.
 _CONNECTION_SECONDS = 1
+_DEMAND_SECONDS = 0.5
 _REASONS = {400: "BadRequest", 403: "Forbidden"}
 
 
@@ -41,6 +42,11 @@ class Webhook:
         self._tls = tls
         self._address = address
         self._listening = False
+        self._asked_at = float("-inf")
+
+    def is_in_demand(self) -> bool:
+        """Whether somebody is applying objects, whose writes compete with ours for the API server."""
+        return monotonic() - self._asked_at < _DEMAND_SECONDS
 
     def why_unready(self) -> str | None:
         return None if self._listening else "the webhook is not listening yet"
@@ -86,6 +92,7 @@ class Webhook:
                 reply: Any = await review(await request.json(), webhook=request.match_info["id"])
             except Exception:  # anyone in the cluster can reach this port, with anything
                 raise web.HTTPBadRequest(text="not an AdmissionReview of one of Legation's kinds") from None
+            self._asked_at = monotonic()
             if (status := reply["response"].get("status")) and status["code"] in _REASONS:
                 status["reason"] = _REASONS[status["code"]]
             response = web.json_response(reply)

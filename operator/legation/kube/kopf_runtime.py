@@ -14,20 +14,37 @@ from legation.kube import answers
 from legation.kube.client import Client
 
 _IDENTITY: Any = "legation"  # for peering, which is off. Without one Kopf looks up a user name, which a pod may lack
+_BATCHED = "/targetreports"
+_BATCH_SECONDS = 0.1
+_BACKLOG_BYTES = 1 << 16  # after a chunk of this size, more is waiting
 
 
 class _Stream:
     """A watch's body, with each event pruned to a depth that Python's JSON parser takes."""
 
-    def __init__(self, reader: aiohttp.StreamReader) -> None:
+    def __init__(self, reader: aiohttp.StreamReader, batched: asyncio.Transport | None) -> None:
+        """`batched` is its connection, if that is to be read only at intervals."""
         self._reader = reader
+        self._batched = batched
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._reader, name)
 
     async def iter_chunked(self, size: int) -> AsyncIterator[bytes]:
-        async for line in answers.lines(self._reader.iter_any()):
+        async for line in answers.lines(self._chunks()):
             yield answers.pruned(line) + b"\n"
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
+        """Waking up for each heartbeat of a large fleet costs far more than handling several at a time."""
+        async for chunk in self._reader.iter_any():
+            yield chunk
+            if self._batched and len(chunk) < _BACKLOG_BYTES and not self._batched.is_closing():
+                self._batched.pause_reading()
+                try:
+                    await asyncio.sleep(_BATCH_SECONDS)
+                finally:
+                    if not self._batched.is_closing():
+                        self._batched.resume_reading()
 
 
 class _Response(aiohttp.ClientResponse):
@@ -35,7 +52,8 @@ class _Response(aiohttp.ClientResponse):
 
     async def start(self, connection: Any) -> aiohttp.ClientResponse:
         await super().start(connection)
-        self.content = _Stream(self.content)  # type: ignore[assignment]
+        batched = connection.transport if self.url.path.endswith(_BATCHED) else None
+        self.content = _Stream(self.content, batched)  # type: ignore[assignment]
         return self
 
     async def json(self, **_: Any) -> Any:
@@ -48,6 +66,9 @@ class _NoDiffBase(kopf.AnnotationsDiffBaseStorage):
 
     def build(self, **_: Any) -> kopf.BodyEssence:
         return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
 
 
 def session_for(client: Client) -> aiohttp.ClientSession:

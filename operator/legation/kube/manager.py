@@ -30,11 +30,12 @@ class Manager:
         *,
         hold: bool,
         clock: Callable[[], datetime],
+        should_slow_down: Callable[[], bool] = lambda: False,
     ) -> None:
         self._election = election
         self._informers = informers
         self._hooks = hooks
-        self._queues = [_queue_for(controller, clock) for controller in controllers]
+        self._queues = [_queue_for(controller, clock, should_slow_down) for controller in controllers]
         queues = (
             Service(queue.run, controller.leader_only, controller.runs_on_hold)
             for controller, queue in zip(controllers, self._queues, strict=True)
@@ -97,7 +98,9 @@ class Manager:
         return None
 
 
-def _queue_for(controller: Controller, clock: Callable[[], datetime]) -> WorkQueue:
+def _queue_for(
+    controller: Controller, clock: Callable[[], datetime], should_slow_down: Callable[[], bool]
+) -> WorkQueue:
     async def reconcile(key: Key) -> datetime | None:
         try:
             return await controller.reconcile(key)
@@ -116,6 +119,7 @@ def _queue_for(controller: Controller, clock: Callable[[], datetime]) -> WorkQue
         is_urgent=controller.is_urgent,
         max_backoff=controller.max_backoff,
         clock=clock,
+        should_slow_down=should_slow_down,
     )
     for watch in controller.watches:
         watch.source.listen(partial(_enqueue, queue, watch))

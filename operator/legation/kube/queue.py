@@ -20,6 +20,8 @@ _RECONCILES = prometheus.Counter("legation_reconciles_total", "Finished reconcil
 _FIRST_BACKOFF = 0.25
 _LONGEST_TIMER = 3600.0  # timers run on the monotonic clock, and deadlines on the wall clock, which may be stepped
 _URGENT_WORKERS = 64
+_BACKLOG = 20
+_PAUSE_FACTOR, _LONGEST_PAUSE = 4, 0.15  # by the time that a reconcile took, so one that made no call costs nothing
 
 Reconcile = Callable[[Key], Awaitable[datetime | None]]
 """Brings one object up to date, and returns when it wants to run again."""
@@ -44,7 +46,9 @@ class WorkQueue:
         is_urgent: Callable[[Key], bool] = lambda key: False,
         max_backoff: float = 30.0,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        should_slow_down: Callable[[], bool] = lambda: False,
     ) -> None:
+        """While `should_slow_down`, a worker with a long backlog pauses after each key. An urgent key does not wait."""
         self.name = name
         self._reconcile = reconcile
         self._all_keys = all_keys
@@ -55,6 +59,7 @@ class WorkQueue:
         self._is_urgent = is_urgent
         self._max_backoff = max_backoff
         self._clock = clock
+        self._should_slow_down = should_slow_down
         self._tasks: asyncio.TaskGroup | None = None
         self._waiting: set[Key] = set()
         self._urgent: deque[Key] = deque()
@@ -156,7 +161,10 @@ class WorkQueue:
         self._tasks.create_task(self._work(key, group))
 
     async def _work(self, key: Key, group: Hashable) -> None:
+        began = monotonic()
         delay = await self._reconcile_once(key)
+        if len(self._waiting) > _BACKLOG and self._should_slow_down():
+            await asyncio.sleep(min((monotonic() - began) * _PAUSE_FACTOR, _LONGEST_PAUSE))
         del self._running[key]
         self._busy_groups -= Counter([group])  # which also drops those at zero
         self._busy_namespaces -= Counter([key[0]])
