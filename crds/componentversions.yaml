@@ -68,10 +68,23 @@ spec:
                 additionalProperties:
                   properties:
                     repository:
-                      description: The OCI repository, with its host. Only the target cluster contacts it.
+                      description: The OCI repository with its host, or the URL of a classic Helm repository. Only target
+                        clusters contact it.
                       maxLength: 512
-                      pattern: ^(oci://)?([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?/[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*(/[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*)*$
+                      pattern: ^((oci://)?([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?/[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*(/[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*)*|https?://([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?(/[-a-zA-Z0-9._~%+]*)*)$
                       type: string
+                    chart:
+                      maxLength: 253
+                      pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._]*$
+                      type: string
+                      description: The chart's name in a classic Helm repository.
+                    targetSecretName:
+                      maxLength: 253
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                      description: A Secret on each target cluster, beside the bootstrap, with that repository's `username`
+                        and `password`.
                     tag:
                       description: The tag, which for a Helm chart is its version.
                       maxLength: 128
@@ -83,12 +96,20 @@ spec:
                       type: string
                       description: Pins the content, so that moving the tag changes nothing.
                     insecure:
-                      description: Pull over HTTP without TLS.
+                      description: Pull from an OCI repository over HTTP without TLS.
                       type: boolean
                   required:
                   - repository
                   - tag
                   type: object
+                  x-kubernetes-validations:
+                  - message: a Helm repository, which begins with https:// or http://, needs chart, and an OCI repository
+                      has none
+                    rule: self.repository.matches('^https?://') == has(self.chart)
+                  - message: a chart in a Helm repository cannot be pinned by digest
+                    rule: '!has(self.chart) || !has(self.digest)'
+                  - message: targetSecretName is only for a Helm repository
+                    rule: '!has(self.targetSecretName) || has(self.chart)'
                 description: The component's artifacts, by name.
                 maxProperties: 64
                 minProperties: 1

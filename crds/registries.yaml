@@ -132,6 +132,47 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
                 description: The Secret with `ca.crt` on each target cluster, beside the bootstrap. The hub never reads it.
+              discovery:
+                properties:
+                  interval:
+                    default: 5m
+                    description: How often the repositories are listed.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,10}(\.[0-9]{1,9})?(ms|s|m|h))+$
+                    type: string
+                  repositories:
+                    description: The newest 100 versions of each become ComponentVersions in this namespace.
+                    items:
+                      properties:
+                        name:
+                          description: 'Its whole path on this host: a Helm chart, or `component-descriptors/` and an OCM
+                            component''s name.'
+                          maxLength: 255
+                          pattern: ^[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*(/[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*)*$
+                          type: string
+                        semver:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: The versions to take, such as `>=2.0.0 <3.0.0` or `^2.1`. Defaults to all but pre-releases.
+                      required:
+                      - name
+                      type: object
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                required:
+                - repositories
+                type: object
+                x-kubernetes-validations:
+                - message: interval must be from 1s to 744h
+                  rule: '!has(self.interval) || (duration(self.interval) >= duration(''1s'') && duration(self.interval) <=
+                    duration(''744h''))'
+                description: Make ComponentVersions of what is in the registry. While this is set, changing the spec needs
+                  the verb `inject-target-credential`.
             required:
             - hostname
             type: object

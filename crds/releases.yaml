@@ -33,6 +33,35 @@ spec:
     - name: Version
       type: string
       jsonPath: .spec.componentVersionRef.name
+    - name: Revision
+      type: integer
+      jsonPath: .status.revision
+    - name: Rollout
+      type: string
+      jsonPath: .status.rollout.phase
+    - name: Targets
+      type: integer
+      jsonPath: .status.targets.total
+    - name: Updated
+      type: integer
+      jsonPath: .status.targets.updated
+    - name: Healthy
+      type: integer
+      jsonPath: .status.targets.healthy
+    - name: Failed
+      type: integer
+      jsonPath: .status.targets.failed
+    - name: Offline
+      type: integer
+      jsonPath: .status.targets.offline
+    - name: Stage
+      type: string
+      jsonPath: .status.rollout.stage
+      priority: 1
+    - name: Health
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Healthy")].message
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -90,11 +119,140 @@ spec:
                 type: object
                 description: Helm values, up to 256 KiB as JSON. They reach the chart as they are, and are never templated.
                 x-kubernetes-preserve-unknown-fields: true
+              valuesFrom:
+                description: Values that stay on each target cluster, beside the bootstrap. All other values go over them.
+                items:
+                  properties:
+                    kind:
+                      description: The object's kind.
+                      enum:
+                      - Secret
+                      - ConfigMap
+                      type: string
+                    name:
+                      description: Its name. A Secret that may hold a credential of Legation's needs the verb `inject-target-credential`.
+                      maxLength: 253
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    valuesKey:
+                      default: values.yaml
+                      description: The key that holds the values, as YAML.
+                      maxLength: 253
+                      pattern: ^[-._a-zA-Z0-9]+$
+                      type: string
+                    optional:
+                      description: Install without these values while the object is missing.
+                      type: boolean
+                  required:
+                  - kind
+                  - name
+                  type: object
+                maxItems: 32
+                type: array
+              overrides:
+                description: Values for some Targets, up to 256 KiB as JSON in all. Each that matches goes over `values`,
+                  in order.
+                items:
+                  properties:
+                    targetSelector:
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^([a-zA-Z0-9]([-a-zA-Z0-9_.]*[a-zA-Z0-9])?)?$
+                            type: string
+                          description: Labels that must all be present, with these values.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-validations: &id001
+                          - message: a label is at most 317 characters
+                            rule: self.all(k, size(k) <= 317)
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            properties:
+                              key:
+                                description: The label.
+                                maxLength: 317
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: How the label is compared.
+                                enum: &id002
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([a-zA-Z0-9]([-a-zA-Z0-9_.]*[a-zA-Z0-9])?)?$
+                                  type: string
+                                maxItems: 1000
+                                type: array
+                            required: &id003
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations: &id004
+                            - message: values is required for In and NotIn, and not allowed for Exists and DoesNotExist
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                          maxItems: 64
+                          type: array
+                      type: object
+                      description: The Targets that get these values.
+                    values:
+                      description: Maps are merged with those before, and anything else replaces what was there.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - targetSelector
+                  - values
+                  type: object
+                maxItems: 64
+                type: array
+              valuesFromTarget:
+                description: Values that are copied from each Target, over all others.
+                items:
+                  properties:
+                    path:
+                      description: Where the value goes, such as `ingress.host` or `podLabels['example.com/site']`.
+                      maxLength: 512
+                      pattern: ^([-a-zA-Z0-9_]+|\[('[^']+'|"[^"]+")\])(\.[-a-zA-Z0-9_]+|\[('[^']+'|"[^"]+")\]){0,31}$
+                      type: string
+                    fieldPath:
+                      description: 'The Target''s field: `metadata.name`, `metadata.namespace`, `metadata.labels[''KEY'']`,
+                        `metadata.annotations[''KEY'']`, or a path within `spec.userdata`. The value keeps its type.'
+                      maxLength: 512
+                      pattern: ^(metadata\.(name|namespace)|metadata\.(labels|annotations)(\.[-a-zA-Z0-9_]+|\[('[^']+'|"[^"]+")\])?|spec\.userdata((\.[-a-zA-Z0-9_]+|\[('[^']+'|"[^"]+")\])|\[[0-9]{1,5}\])*)$
+                      type: string
+                    optional:
+                      description: Leave the value out where the field is missing. Otherwise that Target keeps what it has.
+                      type: boolean
+                  required:
+                  - path
+                  - fieldPath
+                  type: object
+                maxItems: 64
+                type: array
+              dependsOn:
+                description: The uniqueNames of Releases that must be ready on a Target before this one is installed or upgraded
+                  there.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                  type: string
+                maxItems: 32
+                type: array
               helm:
                 properties:
                   takeOwnership:
-                    description: Adopt objects, or a Helm release named like the uniqueName, that already exist. Otherwise
-                      they are refused.
+                    description: Adopt objects, or a Helm release of the same name, that already exist. Otherwise they are
+                      refused.
                     type: boolean
                   wait:
                     description: Have Helm itself wait until everything is ready, before its post-install hooks. That holds
@@ -107,11 +265,152 @@ spec:
                     type: string
                     description: 'How long each hook, and `wait`, may take before the attempt fails and is retried: 1s to
                       1h. Defaults to 5m.'
+                  serviceAccountName:
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: The ServiceAccount, beside the bootstrap, as which Flux installs the chart. Defaults to the
+                      Target's `fluxServiceAccount`.
+                  driftDetection:
+                    description: Have Flux undo changes that others make to the chart's objects, every ten minutes.
+                    type: boolean
+                  releaseName:
+                    maxLength: 53
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: The Helm release's name. Defaults to the uniqueName. Changing it reinstalls.
+                  keepOnDelete:
+                    description: Leave the application running when the Release is unbound or deleted.
+                    type: boolean
                 type: object
                 x-kubernetes-validations:
                 - message: timeout must be from 1s to 1h
                   rule: '!has(self.timeout) || (duration(self.timeout) >= duration(''1s'') && duration(self.timeout) <= duration(''1h''))'
                 description: How Flux installs it.
+              suspend:
+                description: Every Target keeps the revision that it has. New tokens still arrive.
+                type: boolean
+              rollout:
+                properties:
+                  stages:
+                    description: In order, and up to 64 KiB as JSON. The Targets that none matches make a last stage, named
+                      `remaining`.
+                    items:
+                      properties:
+                        name:
+                          description: What approvals and the status call it.
+                          maxLength: 63
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        targetSelector:
+                          properties:
+                            matchLabels:
+                              additionalProperties:
+                                maxLength: 63
+                                pattern: ^([a-zA-Z0-9]([-a-zA-Z0-9_.]*[a-zA-Z0-9])?)?$
+                                type: string
+                              description: Labels that must all be present, with these values.
+                              maxProperties: 64
+                              type: object
+                              x-kubernetes-validations: *id001
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label.
+                                    maxLength: 317
+                                    minLength: 1
+                                    type: string
+                                  operator:
+                                    description: How the label is compared.
+                                    enum: *id002
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn.
+                                    items:
+                                      maxLength: 63
+                                      pattern: ^([a-zA-Z0-9]([-a-zA-Z0-9_.]*[a-zA-Z0-9])?)?$
+                                      type: string
+                                    maxItems: 1000
+                                    type: array
+                                required: *id003
+                                type: object
+                                x-kubernetes-validations: *id004
+                              maxItems: 64
+                              type: array
+                          type: object
+                          description: Chooses among the Release's Targets. Each is in the first stage that matches it.
+                        soak:
+                          maxLength: 32
+                          pattern: ^([0-9]{1,10}(\.[0-9]{1,9})?(ms|s|m|h))+$
+                          type: string
+                          description: How long the stage must stay healthy before it has passed.
+                        maxConcurrent:
+                          description: How many of its Targets are updated at a time, or what percentage, which is at least
+                            one. Defaults to all.
+                          maxLength: 4
+                          x-kubernetes-validations:
+                          - message: must be a number from 1 on, or a percentage such as 25%
+                            rule: 'type(self) == int ? self >= 1 && self <= 1000000 : self.matches(''^([1-9][0-9]?|100)%$'')'
+                          x-kubernetes-int-or-string: true
+                        approvalRequired:
+                          description: The stage begins only once somebody other than the revision's author has approved it.
+                          type: boolean
+                        windowRef:
+                          properties:
+                            name:
+                              description: The name of an object in the same namespace.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          description: The stage gives Targets a revision only while this ChangeWindow is open.
+                      required:
+                      - name
+                      - targetSelector
+                      type: object
+                      x-kubernetes-validations:
+                      - message: soak must be at most 744h
+                        rule: '!has(self.soak) || duration(self.soak) <= duration(''744h'')'
+                      - message: the name remaining is for the Targets that no stage matches
+                        rule: self.name != 'remaining'
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  progressDeadline:
+                    default: 15m
+                    description: A connected Target that is not healthy after this long has failed.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,10}(\.[0-9]{1,9})?(ms|s|m|h))+$
+                    type: string
+                  maxFailures:
+                    description: How many Targets may fail, or what percentage of those in the stages that have begun.
+                    maxLength: 4
+                    x-kubernetes-validations:
+                    - message: must be a number from 0 on, or a percentage such as 25%
+                      rule: 'type(self) == int ? self >= 0 && self <= 1000000 : self.matches(''^(0|[1-9][0-9]?|100)%$'')'
+                    x-kubernetes-int-or-string: true
+                  onFailure:
+                    default: Halt
+                    description: What happens when more fail. `RollBack` returns to the last revision that passed every stage.
+                    enum:
+                    - Halt
+                    - RollBack
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: progressDeadline must be from 1s to 744h
+                  rule: '!has(self.progressDeadline) || (duration(self.progressDeadline) >= duration(''1s'') && duration(self.progressDeadline)
+                    <= duration(''744h''))'
+                description: How a new revision reaches the Targets. Without this, all get it at once.
             required:
             - componentVersionRef
             type: object
@@ -162,7 +461,121 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              revision:
+                type: integer
+                description: The number of the present spec, which rises with each change of what is installed.
+              targets:
+                properties:
+                  total:
+                    description: The Targets that it is delivered to.
+                    type: integer
+                  updated:
+                    description: Those whose charts hold the revision that is being rolled out.
+                    type: integer
+                  healthy:
+                    description: Those that are connected, and healthy on that revision.
+                    type: integer
+                  failed:
+                    description: Those that are connected and have failed, on any revision, or for which it cannot be rendered.
+                    type: integer
+                  offline:
+                    description: Those whose agent is not connected.
+                    type: integer
+                type: object
+                description: How the Targets fare.
+              rollout:
+                properties:
+                  phase:
+                    description: '`Waiting` is for an approval, a window, a Target to connect, or the end of `suspend`.'
+                    enum:
+                    - Progressing
+                    - Waiting
+                    - Halted
+                    - RolledBack
+                    - Complete
+                    type: string
+                  revision:
+                    description: The revision that is being rolled out. After a rollback it is an earlier one than `status.revision`.
+                    type: integer
+                  stage:
+                    type: string
+                    description: The stage that is under way, or is waited for.
+                  message:
+                    description: What is happening, or why nothing is.
+                    type: string
+                  stages:
+                    description: Each stage, in order.
+                    items:
+                      properties:
+                        name:
+                          description: The stage.
+                          type: string
+                        targets:
+                          properties:
+                            total:
+                              description: The Targets that it is delivered to.
+                              type: integer
+                            updated:
+                              description: Those whose charts hold the revision that is being rolled out.
+                              type: integer
+                            healthy:
+                              description: Those that are connected, and healthy on that revision.
+                              type: integer
+                            failed:
+                              description: Those that are connected and have failed, on any revision, or for which it cannot
+                                be rendered.
+                              type: integer
+                            offline:
+                              description: Those whose agent is not connected.
+                              type: integer
+                          type: object
+                          description: Its Targets.
+                        approvedBy:
+                          type: string
+                          description: Who approved it, for the revision that is being rolled out.
+                      required:
+                      - name
+                      - targets
+                      type: object
+                    type: array
+                required:
+                - phase
+                - revision
+                type: object
+                description: How far it has come.
+              history:
+                description: The revisions that are kept, oldest first.
+                items:
+                  properties:
+                    revision:
+                      description: Its number.
+                      type: integer
+                    createdAt:
+                      description: When the operator first saw it.
+                      format: date-time
+                      type: string
+                    chart:
+                      description: The chart, with its tag.
+                      type: string
+                    authors:
+                      description: Who wrote it. They are known for a Release that had `rollout` or `suspend`.
+                      items:
+                        type: string
+                      type: array
+                    passed:
+                      description: Whether it passed every stage, so that a rollback to it goes to all Targets at once.
+                      type: boolean
+                  required:
+                  - revision
+                  - createdAt
+                  - chart
+                  type: object
+                type: array
+              snapshots:
+                type: string
+                description: Their content, compressed, for `legation release diff` and `values`. Nothing is ever installed
+                  from it.
             type: object
-            description: What the operator last saw.
+            description: Its revisions, and how far the newest has come.
             default:
               observedGeneration: -1

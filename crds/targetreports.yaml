@@ -97,6 +97,18 @@ spec:
                       description: Flux's message, or which workloads are not ready. Empty while the release is ready.
                       maxLength: 512
                       type: string
+                    chartVersion:
+                      maxLength: 128
+                      type: string
+                      description: The version of the chart that Helm last installed successfully.
+                    lastFailureTime:
+                      format: date-time
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a time from 1970 on
+                        rule: self >= timestamp('1970-01-01T00:00:00Z')
+                      description: When this revision last stopped being ready, by the hub's clock.
                   required:
                   - name
                   type: object

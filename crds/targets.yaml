@@ -33,6 +33,9 @@ spec:
     - name: Connected
       type: string
       jsonPath: .status.conditions[?(@.type=="AgentConnected")].status
+    - name: Healthy
+      type: string
+      jsonPath: .status.conditions[?(@.type=="ReleasesHealthy")].status
     - name: Expires
       type: string
       jsonPath: .status.agentCredential.expiresAt
@@ -361,6 +364,30 @@ spec:
                         revision:
                           description: The wrapper chart's version.
                           type: string
+                        releaseRevision:
+                          type: integer
+                          description: The Release's revision that it holds.
+                        releaseDigest:
+                          type: string
+                          description: A digest of that revision, since a Release that is recreated counts from 1 again.
+                        health:
+                          enum:
+                          - Progressing
+                          - Healthy
+                          - Failed
+                          - Unknown
+                          type: string
+                          description: How that fares on the cluster. It is `Unknown` while the agent is not connected.
+                        chartVersion:
+                          type: string
+                          description: The version of the Release's chart that is installed there.
+                        message:
+                          type: string
+                          description: Why it is not healthy, in Flux's or the agent's words.
+                        progressingSince:
+                          format: date-time
+                          type: string
+                          description: When the Release's `progressDeadline` began to run.
                       required:
                       - name
                       - release

@@ -18,12 +18,16 @@ is never tried again, so make another.
 
 | Kind | Condition | What it says |
 |---|---|---|
-| Target | Ready | The credential, unless those are off, and the charts, if there is a Registry, are up to date. It does not wait for the agent, and how each Release fares is [in the TargetReport](delivery.md#when-a-release-is-ready) |
+| Target | Ready | The credential, unless those are off, and the charts, if there is a Registry, are up to date. It waits neither for the agent nor for a rollout |
 | | AgentCredentialReady, ReleasesRendered | Each of those two parts |
 | | AgentConnected | The agent's heartbeat is current |
+| | ReleasesHealthy | Each of its Releases is [healthy](delivery.md#health). It is Unknown while one is being installed, or the agent is not connected |
 | | DeliveryKeyApplied | The cluster lacks its delivery key. It is shown only while false |
 | | WorkloadsRegistered, ChangesReady | SPIRE and changes work, for a Target with `spec.spire` or `spec.changes` |
-| Registry | PullSecretDelivered | Every cluster uses the login in `targetPullSecretRef`. Ready does not depend on it |
+| Release | Ready | Its ComponentVersion is there |
+| | Healthy | Every connected Target runs the present revision and is healthy, and at least one is connected |
+| Registry | Discovered | Every version in `discovery` has its ComponentVersion. Ready does not depend on it |
+| | PullSecretDelivered | Every cluster uses the login in `targetPullSecretRef`. Ready does not depend on it |
 | AgentHost | SpecApplied, RoutesReady | Nothing waits for the next start, and each range has its route |
 | | Upgraded, KubernetesReady | For a host with `agentReleaseRef` or `allowKubernetesWork` |
 | AgentHostClass | CredentialsValid, SubnetReady | The cloud accepts both. They are checked every ten minutes, and more often while they fail |

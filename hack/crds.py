@@ -65,6 +65,9 @@ def crd_of(kind: type[Object]) -> Json:
 def _structural(node: Json, definitions: Json) -> Json:
     """A CRD takes no `$ref`, no `null` type and no `const`."""
     node = dict(node)
+    if {"integer", "string"} <= {option.get("type") for option in node.get("anyOf", ())}:
+        del node["anyOf"]
+        node["x-kubernetes-int-or-string"] = True
     if "anyOf" in node:
         (only,) = (option for option in node.pop("anyOf") if option.get("type") != "null")
         return _structural({**only, **node}, definitions)

@@ -32,9 +32,10 @@ def _fields(node: Json, path: str) -> Iterator[str]:
     for name, child in node.get("properties", {}).items():
         inner = child.get("items") or child.get("additionalProperties") or child
         suffix = "[]" if "items" in child else ".*" if "additionalProperties" in child else ""
-        kind = " or ".join(f"`{value}`" for value in child.get("enum", ())) or child.get("format", child["type"])
+        plain = child.get("type", "integer or string")
+        kind = " or ".join(f"`{value}`" for value in child.get("enum", ())) or child.get("format", plain)
         notes = ["required"] * (name in node.get("required", ()))
-        notes += [f"default `{child['default']}`"] if "default" in child and child["type"] != "object" else []
+        notes += [f"default `{child['default']}`"] if "default" in child and plain != "object" else []
         notes += [
             f"up to {child[limit]}" for limit in ("maxLength", "maxItems", "maxProperties", "maximum") if limit in child
         ]

@@ -46,6 +46,10 @@ rules:
   - apiGroups: [solar.opendefense.cloud]
     resources: [releasebindings, agentroutes]
     verbs: [get, list, watch, create, patch, delete]
+  # For discovery.
+  - apiGroups: [solar.opendefense.cloud]
+    resources: [componentversions]
+    verbs: [create, delete]
   # To mark a run as booked, and to prune it.
   - apiGroups: [solar.opendefense.cloud]
     resources: [agentruns]

@@ -130,6 +130,21 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: legation-release-approver
+  labels:
+    app.kubernetes.io/name: legation
+    app.kubernetes.io/instance: "legation"
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/part-of: legation
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [solar.opendefense.cloud]
+    resources: [releases]
+    verbs: [get, list, watch, patch, approve]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: legation-host-deleter
   labels:
     app.kubernetes.io/name: legation

@@ -17,3 +17,9 @@ compatible:
     RegistryStatus is a Status.
   'values > legation-spire > nodeSelector: default went from {} to {"kubernetes.io/os": "linux"}':
     Its images run only on Linux.
+  ? 'crd > ComponentVersion > v1alpha1 > spec > resources > *: new rule self.repository.matches(''^https?://'') == has(self.chart)'
+  : Neither a URL nor `chart` was allowed before.
+  ? 'crd > ComponentVersion > v1alpha1 > spec > resources > * > repository: pattern went from "^(oci://)?([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*|\\[[0-9a-fA-F:.]+\\])(:[0-9]{1,5})?/[a-z0-9]+((\\.|_|__|-+)[a-z0-9]+)*(/[a-z0-9]+((\\.|_|__|-+)[a-z0-9]+)*)*$" to "^((oci://)?([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*|\\[[0-9a-fA-F:.]+\\])(:[0-9]{1,5})?/[a-z0-9]+((\\.|_|__|-+)[a-z0-9]+)*(/[a-z0-9]+((\\.|_|__|-+)[a-z0-9]+)*)*|https?://([a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?(\\.[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*|\\[[0-9a-fA-F:.]+\\])(:[0-9]{1,5})?(/[-a-zA-Z0-9._~%+]*)*)$"'
+  : It only allows more.
+  ? 'python > legation.api.release > Release > status: annotation went from "Status" to "ReleaseStatus"'
+  : ReleaseStatus is a Status.

@@ -25,6 +25,7 @@ from legation.kube.client import Client
 from legation.kube.controller import Service
 from legation.kube.lease import Election
 from legation.kube.manager import Manager
+from legation.rollouts import feature as rollouts
 from legation.runs import feature as runs
 from legation.settings import ProcessSettings, Settings
 from legation.spire import feature as spire
@@ -42,8 +43,10 @@ def set_up_features(hub: Hub, settings: Settings) -> tuple[list[Feature[Any]], I
     callers, (availability, cloud_logins) = Callers(hub, installation, attestation), hosts_feature.provides
     runs_feature = runs.setup(hub, settings.runs, installation, attestation, availability, callers)
     changes_feature = changes.setup(hub, settings.changes, attestation, callers)
+    delivery_feature = delivery.setup(hub, attestation, cloud_logins)
     return [
-        delivery.setup(hub, attestation, cloud_logins),
+        delivery_feature,
+        rollouts.setup(hub, delivery_feature.provides),
         credentials.setup(hub, settings.access),
         trust_feature,
         spire_feature,
@@ -63,7 +66,7 @@ async def run(settings: Settings, plug_ins: Callable[[Hub], Sequence[Feature[Any
         hub = Hub(client, process.name, process.namespace, times.now, hold=process.hold, workloads=bool(settings.spire))
         features, installation = set_up_features(hub, settings)
         features += plug_ins(hub)
-        features.append(_servers(hub, process, features, installation))
+        features.append(servers := _servers(hub, process, features, installation))
         manager = Manager(
             Election(client, (hub.namespace, hub.release), process.pod_name),
             hub.cache.informers,
@@ -72,6 +75,7 @@ async def run(settings: Settings, plug_ins: Callable[[Hub], Sequence[Feature[Any
             [feature.hooks for feature in features],
             hold=hub.hold,
             clock=hub.now,
+            should_slow_down=servers.provides.is_in_demand,
         )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(manager.run())
@@ -82,7 +86,7 @@ async def run(settings: Settings, plug_ins: Callable[[Hub], Sequence[Feature[Any
 
 def _servers(
     hub: Hub, process: ProcessSettings, features: Sequence[Feature[Any]], installation: Installation
-) -> Feature[None]:
+) -> Feature[Webhook]:
     """What every replica runs: Kopf's watches, the webhook with all rules, and the gateway with all routes."""
     stop = cast(asyncio.Task[None], asyncio.current_task()).cancel
     certificate = Certificate(hub, process.webhook_host, managed=process.own_certificate)
@@ -104,4 +108,4 @@ def _servers(
         always(serve_webhook, why_unready=webhook.why_unready),
         always(serve_gateway),
     ]
-    return Feature(provides=None, controllers=[certificate.controller()], services=services)
+    return Feature(provides=webhook, controllers=[certificate.controller()], services=services)

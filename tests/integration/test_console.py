@@ -6,7 +6,7 @@ import requests
 import yaml
 from playwright.sync_api import expect
 
-from tests.rig import console
+from tests.rig import console, rollouts
 from tests.rig.changes import Shop
 from tests.rig.console import follow, look, press
 from tests.rig.runs import playbook
@@ -129,3 +129,25 @@ def test_it_has_only_its_users_rights_answers_only_its_own_pages_and_pages_long_
         pages = (requests.get(hosts, query).text for query in ({}, {"routes": "2"}, {"routes": "x"}, {"q": " 10.7."}))
         assert [text.count(".0.0/16") for text in pages] == [50, 1, 50, 1]
         assert "no AgentRun" in requests.get(url.replace("/fleet", "/run")).text
+
+
+def test_a_rollout_is_followed_approved_and_rolled_back(world):
+    rollout = rollouts.staged(production={"approvalRequired": True})
+    shop = rollouts.Shop(world, rollout=rollout, canary={"ring": "canary"}, north={}, south={})
+    shop.change(world.user("author", ("patch", "releases")), values={"version": MARKUP})
+    shop.healthy("canary", 2)
+    shop.in_phase("Waiting", "production")
+    with console.serving(world) as url, console.browsing(url) as page:
+        follow(page, "Releases")
+        look(page, "full-releases")
+        follow(page, "shop")
+        expect(page.locator("#diff")).to_contain_text(MARKUP)
+        press(page, "Approve production")
+        shop.report("north", 2, reason="UpgradeFailed", message=MARKUP)
+        expect(page.locator("#state")).to_contain_text("Halted. Revision 2 has failed in stage production")
+        expect(page.locator("#stages li")).to_have_text(["✓ canary r2", "✗ north r2", "… south r2"])
+        look(page, "full-release")
+        press(page, "Roll back to 1")
+        shop.gets("north", 1)
+        follow(page, "Fleet")
+        expect(page.locator("#trouble")).to_contain_text("RolledBack")

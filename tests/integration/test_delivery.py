@@ -247,6 +247,8 @@ def test_a_release_that_waits_stays_in_the_bootstrap_when_its_wrapper_is_gone(hu
     before = world.delivery("agent")
     world.api.patch("Release", "solar-agent", {"spec": {"componentVersionRef": {"name": "typo"}}})
     world.api.wait("Target", "edge", "ComponentVersionNotFound", RENDERED)
+    # With its last revision it could still be rendered.
+    hub.system.delete("Secret", f"legation-rollout-{names.digest(world.namespace, 'solar-agent', length=32)}")
     if mishap == "moved":
         world.api.patch("Target", "edge", {"spec": {"renderRegistryRef": {"name": "second"}}})
     else:

@@ -1,10 +1,14 @@
 """What Flux does with a Release when something goes wrong, and what the hub hears of it."""
 
 import json
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.rig import scenarios
 from tests.rig.api import eventually, refused
 from tests.rig.installs import add_release, claim, config_map, definition, hurry, push_chart, reported, set_tag, uid
+from tests.rig.registries import serving
+from tests.rig.world import run
 
 FAILED = ("InstallFailed", "UpgradeFailed")
 ADOPT = {"spec": {"helm": {"takeOwnership": True}}}
@@ -144,3 +148,71 @@ def test_a_multi_tenant_cluster_joins_and_takes_another_name_only_with_its_forme
     scenarios.apply_join(world, name="renamed")
     scenarios.reports_with(world, token, "renamed")
     assert uid(agents, "Deployment", "agent") == before
+
+
+def test_an_application_moves_here_from_helm_and_away_again_untouched(hub, world, cluster, tmp_path):
+    scenarios.join(world, cluster)
+    apps = cluster.within(f"{world.namespace}-apps")
+    apps.create("Namespace", apps.namespace)
+    pod = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+    spec = {"paused": True, "selector": {"matchLabels": {"a": "b"}}, "template": pod}
+    deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec}
+    chart = push_chart(world, tmp_path, "shop", deployment, config_map("shop", said="{{ .Values.a }} {{ .Values.b }}"))
+    by_hand = "upgrade", "--install", "their.name", chart, f"--namespace={apps.namespace}", "--set=a=1,b=2"
+    hub.target.helm(*by_hand)
+
+    def running():
+        body = apps.get("Deployment", "web")
+        return body["metadata"]["uid"], body["spec"]["template"], apps.get("ConfigMap", "shop")["data"]
+
+    before = running()
+    cluster.create("Secret", "shop-values", stringData={"values.yaml": "{a: 1, b: beneath}"})
+    world.component("shop")
+    world.release(
+        "shop",
+        "shop",
+        targetNamespace=apps.namespace,
+        helm={"releaseName": "their.name", "takeOwnership": True, "driftDetection": True},
+        valuesFrom=[{"kind": "Secret", "name": "shop-values"}],
+        values={"b": 2},
+    )
+    assert reported(world, "shop", "WorkloadNotReady")["chartVersion"] == "0.1.0"
+    assert (running(), cluster.get("HelmRelease", "shop")["status"]["history"][0]["version"]) == (before, 2)
+
+    # The cluster hears of keepOnDelete only after the Release has gone.
+    hub.stop_flux(gently=False)
+    delivery = world.delivery("agent", "shop")
+    world.api.patch("Release", "shop", {"spec": {"helm": {"keepOnDelete": True}}})
+    world.api.delete("Release", "shop")
+    world.api.delete("Profile", "shop")
+    world.delivery("agent")
+    hub.start_flux()
+    eventually(lambda: not {"shop", "shop.wrapper"} & set(cluster.names("HelmRelease")), scenarios.PATIENCE)
+    eventually(lambda: world.tags(delivery["releases"][1]["repository"]) == [])
+    assert running() == before
+    hub.target.helm(*by_hand)
+    assert running() == before
+
+
+def test_a_chart_from_a_helm_repository_is_installed_after_what_it_depends_on(world, cluster, tmp_path):
+    scenarios.join(world, cluster)
+    add_release(world, tmp_path, "base", claim("base"), helm={"timeout": "1h"}, everywhere=False)
+    push_chart(world, tmp_path, "classic", config_map("classic", runs="{{ .Chart.Version }}"), version="2.1.0")
+    run("helm", "repo", "index", tmp_path, env=world.env)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), handler)) as port:
+        chart = {"repository": f"http://127.0.0.1:{port}/", "chart": "classic", "tag": "2.1.0"}
+        spec = {"componentRef": {"name": "classic"}, "tag": "2.1.0", "entrypoint": {"resourceName": "chart"}}
+        create = partial(world.api.create, "ComponentVersion", "classic")
+        refused(422, "needs chart", create, spec=spec | {"resources": {"chart": chart | {"chart": None}}})
+        create(spec=spec | {"resources": {"chart": chart}})
+        world.release("classic", "classic", dependsOn=["base"])
+        world.api.wait("Release", "classic", "DependencyNotFound", "Healthy")
+        world.api.create("Profile", "base", spec={"releaseRef": {"name": "base"}, "targetSelector": {}})
+        eventually(lambda: uid(cluster, "PersistentVolumeClaim", "base"), scenarios.PATIENCE)
+        reported(world, "classic", "DependencyNotReady")
+        assert not cluster.exists("ConfigMap", "classic")
+        cluster.patch("PersistentVolumeClaim", "base", {"status": {"phase": "Bound"}}, "status")
+        world.api.wait("Release", "classic", "Healthy", "Healthy", scenarios.PATIENCE)
+    assert cluster.get("ConfigMap", "classic")["data"] == {"runs": "2.1.0"}
+    eventually(lambda: world.status()["delivery"]["releases"][2]["chartVersion"] == "2.1.0")

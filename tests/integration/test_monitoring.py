@@ -141,6 +141,7 @@ def steady(name, labels, value):
 
 
 EDGE, OF_EDGE = 'namespace="team",target="edge"', {"namespace": "team", "target": "edge"}
+SHOP, OF_SHOP = 'namespace="team",release="shop"', {"namespace": "team", "release": "shop"}
 DAY = 86400
 LEADS = series("leader", a="1x400", b="0x400")
 HANDED_OVER = series("leader", a="1x99 0x300", b="0x100 1x299")  # at minute 500, when nobody leads
@@ -191,6 +192,20 @@ CASES = {
         10,
         15,
         series("target_connected", EDGE, a="0 0 1x400") + series("target_connected", EDGE, job="other", c="0x400"),
+    ),
+    "LegationReleaseFailing": (
+        OF_SHOP,
+        steady("release_targets", f'{SHOP},state="failed"', 2),
+        0,
+        5,
+        steady("release_targets", f'{SHOP},state="failed"', 0) + steady("release_targets", f'{SHOP},state="total"', 9),
+    ),
+    "LegationRolloutStopped": (
+        OF_SHOP,
+        steady("rollout_phase", f'{SHOP},phase="Halted"', 1),
+        0,
+        5,
+        steady("rollout_phase", f'{SHOP},phase="Waiting"', 1),
     ),
     "LegationHostOffline": (
         {},
@@ -257,8 +272,10 @@ def test_the_api_server_takes_the_objects_of_its_own_kinds(hub):
 def test_queries_use_only_metrics_and_labels_that_the_operator_exports(hub, world):
     import legation.app  # noqa: F401  it declares the labels of metrics that have no series yet
 
+    world.with_agent()
     world.report(world.target())
     eventually(lambda: ("legation_target_connected", world.namespace, "edge") in hub.metrics())
+    eventually(lambda: ("legation_rollout_phase", world.namespace, "Complete", "solar-agent") in hub.metrics())
     text = requests.get(f"http://127.0.0.1:{hub.ports['http']}/metrics", timeout=10).text
     exported = {}
     for family in text_string_to_metric_families(text):

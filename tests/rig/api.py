@@ -25,7 +25,7 @@ _VERSIONS = {
     **dict.fromkeys(["Job", "CronJob"], "batch/v1"),
     "Lease": "coordination.k8s.io/v1",
     "HelmRelease": "helm.toolkit.fluxcd.io/v2",
-    **dict.fromkeys(["OCIRepository", "GitRepository"], "source.toolkit.fluxcd.io/v1"),
+    **dict.fromkeys(["OCIRepository", "GitRepository", "HelmChart", "HelmRepository"], "source.toolkit.fluxcd.io/v1"),
     "Kustomization": "kustomize.toolkit.fluxcd.io/v1",
     "ValidatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
 }

@@ -107,7 +107,8 @@ class Hub(Sandbox):
         for name in self.processes.running():
             if name.startswith(kubelet.PREFIX):
                 self.processes.stop(name, gently=False)
-        for kind in ("Kustomization", "HelmRelease", "OCIRepository", "GitRepository", "Deployment", "DaemonSet"):
+        sources = "OCIRepository", "GitRepository", "HelmChart", "HelmRepository"
+        for kind in ("Kustomization", "HelmRelease", *sources, "Deployment", "DaemonSet"):
             for body in self.cluster.list(kind):
                 api, name = self.cluster.within(body["metadata"]["namespace"]), body["metadata"]["name"]
                 api.delete(kind, name)

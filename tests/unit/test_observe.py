@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from legation.agent import observe
@@ -121,3 +123,18 @@ def test_capacity_adds_up_in_any_unit():
         "nodeCount": 2,
         "allocatable": {"cpu": "2500m", "memory": "1536Mi", "example.com/gpu": "1000"},
     }
+
+
+def test_the_chart_version_is_the_last_that_was_installed():
+    history = [{"status": "failed", "chartVersion": "2.0.0+aa"}, {"status": "deployed", "chartVersion": "1.0.0+bb"}]
+    metadata = {"namespace": "flux", "name": "shop", "generation": 1}
+    body = {"metadata": metadata, "spec": {"chartRef": {"kind": "OCIRepository"}}, "status": {"history": history}}
+    assert observe.read_helm_release(body).state.chart_version == "1.0.0"
+
+
+def test_a_failure_stays_in_the_report_until_the_next_revision():
+    moment, states, seen = datetime(2026, 1, 1, tzinfo=UTC), (), []
+    for revision, ready in (("1", "False"), ("1", "True"), ("1", "False"), ("1", "True"), ("2", "False")):
+        states = observe.with_failures(observe.release_states([helm_release("agent", revision, ready)]), states, moment)
+        seen.append(states[0].last_failure_time)
+    assert seen == [None, None, moment, moment, None]

@@ -101,3 +101,23 @@ def test_what_a_workload_lacks(kind, spec, status, lack):
 )
 def test_only_a_releases_own_objects_count(metadata):
     assert read(JOBS, {}, {}, **metadata) is None
+
+
+def test_a_workloads_own_pods_say_why_it_is_not_ready():
+    def pod(app, **container):
+        metadata = {"namespace": "apps", "labels": {"app": app, "pod-template-hash": "1"}}
+        return readiness.FailingPod.read(
+            {"metadata": metadata, "status": {"containerStatuses": [{"name": app, **container}]}}
+        )
+
+    crash = {"terminated": {"reason": "OOMKilled", "exitCode": 137, "message": "the pod's own words"}}
+    pods = [pod("other", state=crash), pod("web", state={"waiting": {"reason": "CrashLoopBackOff"}}, lastState=crash)]
+    unready = read(DEPLOYMENTS, TWO | {"template": {"metadata": {"labels": {"app": "web"}}}}, UPDATED)
+    assert readiness.by_release([unready], pods)["apps", "shop"] == (
+        "Deployment apps/web: 0 of 2 pods are available, and its container web crashes (OOMKilled, exit code 137)"
+    )
+    assert (
+        pod("web", state={"waiting": {"reason": "ContainerCreating"}})
+        is pod("web", ready=True, lastState=crash)
+        is None
+    )

@@ -42,6 +42,18 @@
   labels: {severity: warning}
   annotations:
     summary: The agent of Target {{ $labels.namespace }}/{{ $labels.target }} has stopped reporting.
+- alert: LegationReleaseFailing
+  expr: max by (job, namespace, release) (legation_release_targets{job="$job", state="failed"}) > 0
+  for: 5m
+  labels: {severity: warning}
+  annotations:
+    summary: Release {{ $labels.namespace }}/{{ $labels.release }} has failed on some of its Targets.
+- alert: LegationRolloutStopped
+  expr: max by (job, namespace, release) (legation_rollout_phase{job="$job", phase=~"Halted|RolledBack"}) == 1
+  for: 5m
+  labels: {severity: warning}
+  annotations:
+    summary: The rollout of Release {{ $labels.namespace }}/{{ $labels.release }} is halted or rolled back.
 - alert: LegationHostOffline
   expr: max by (job) (legation_hosts{job="$job", phase="Offline"}) > 0
   for: 15m

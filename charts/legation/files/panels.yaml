@@ -8,6 +8,17 @@
 - title: Hosts
   expr: max by (phase) (legation_hosts{job="$job"})
   legend: "{{phase}}"
+- title: Targets on which a Release has failed
+  expr: max by (namespace, release) (legation_release_targets{job="$job", state="failed"}) > 0
+  legend: "{{namespace}}/{{release}}"
+- title: Rollouts
+  expr: count by (phase) (max by (namespace, release, phase) (legation_rollout_phase{job="$job"}))
+  legend: "{{phase}}"
+- title: Targets that await a revision
+  expr: >-
+    max by (namespace, release) (legation_release_targets{job="$job", state="total"})
+    - max by (namespace, release) (legation_release_targets{job="$job", state="updated"}) > 0
+  legend: "{{namespace}}/{{release}}"
 - title: Time left on the ten tokens that end first
   expr: bottomk(10, max by (namespace, target) (legation_token_expiration_timestamp_seconds{job="$job"}) - time())
   legend: "{{namespace}}/{{target}}"

@@ -50,6 +50,17 @@ rules:
     resources: [clusterchanges]
     verbs: [{{ $verbs }}]
 {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Name }}-release-approver
+  labels:
+    {{- include "legation.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [solar.opendefense.cloud]
+    resources: [releases]
+    verbs: [get, list, watch, patch, approve]
 {{- $hosts := list "agenthosts" "changewindows" "agentroutes" }}
 {{- range $role, $rule := dict
   "reader" (list (concat $hosts (list "agenthostclasses" "agentreleases" "agenttrusts")) (list "get" "list" "watch"))

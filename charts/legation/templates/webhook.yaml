@@ -9,21 +9,32 @@ match none of these, and deletion is not asked about, so a dead operator blocks 
 {{- $spireAgent := "object.metadata.?annotations[?'solar.opendefense.cloud/spire-agent'].orValue('true') != 'true'" }}
 {{- $decided := "['proposed-by', 'approved-by', 'rejected-by', 'decided', 'booked'].map(name, 'solar.opendefense.cloud/' + name).exists(name, object.metadata.?annotations[?name] != oldObject.metadata.?annotations[?name])" }}
 {{- $changes := printf "%s || %s" $spec $decided }}
+{{- $annotated := "['%s'].map(name, 'solar.opendefense.cloud/' + name).exists(name, object.metadata.?annotations[?name] != (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?name]))" }}
+{{- $asked := printf $annotated "approve-stage', 'rollback-to', 'approval-request', 'rollback-request', 'written-by" }}
+{{- $gated := printf "%s || ((%s || %s) && (object.?spec.?rollout.hasValue() || object.?spec.?suspend.orValue(false)))" $asked $spec (printf $annotated "target-credential', 'spire-agent") }}
+{{- $releases := printf "%s || %s || (object.%s.hasValue() && (%s || object.%s != oldObject.%s)) || (%s && (object.?spec.?overrides.hasValue() || object.?spec.?valuesFrom.hasValue() || %s))" $gated $spireAgent $annotation $spec $annotation $annotation $spec (include "legation.mayBeLarge" "values") }}
+{{- $stamped := dict "clusterchanges" $changes "releases" $gated "componentversions" (printf "%s || %s" $spec (printf $annotated "written-by")) }}
+{{- /* This one only warns of an uninstall, so it lets the write through while the operator is down. */}}
+{{- $moved := list }}
+{{- range list "targetNamespace" "uniqueName" "componentVersionRef" "helm.?releaseName" }}
+{{- $moved = append $moved (printf "object.spec.?%s != oldObject.spec.?%s" . .) }}
+{{- end }}
 {{- $kinds := dict
+  "warnings.releases" (printf "oldObject != null && (%s) && !(%s)" (join " || " $moved) $releases)
   "clusterchanges" $changes
   "agenthosts" (printf "%s || (object.%s.hasValue() && object.%s != oldObject.%s) || (object.%s.hasValue() && object.%s != oldObject.%s)" $spec $enrol $enrol $enrol $migrate $migrate $migrate)
   "agenthostclasses" $spec
   "agentruns" $spec
   "changewindows" $spec
   "agenttrusts" (printf "%s && object.?spec.?registryCredentialsRef.hasValue()" $spec)
-  "releases" (printf "%s || (object.%s.hasValue() && (%s || object.%s != oldObject.%s)) || (%s && %s)" $spireAgent $annotation $spec $annotation $annotation $spec (include "legation.mayBeLarge" "values"))
+  "releases" $releases
   "componentversions" $spec
   "registries" $spec
   "workloadidentities" $spec
   "referencegrants" (printf "%s && object.spec.to.exists(entry, entry.kind != 'Target')" $spec)
   "targets" (printf "%s && (object.?spec.?spire.hasValue() || object.?spec.?access.hasValue() || object.?spec.?changes.hasValue() || (oldObject != null && (object.?spec.?renderRegistryRef != oldObject.?spec.?renderRegistryRef || object.?spec.?credentialDelivery != oldObject.?spec.?credentialDelivery)) || (oldObject == null ? object.?spec.?credentialRecipient.hasValue() : object.?spec.?credentialRecipient != oldObject.?spec.?credentialRecipient) || ((oldObject == null || object.?spec.?userdata != oldObject.?spec.?userdata) && %s))" $spec (include "legation.mayBeLarge" "userdata"))
 }}
-{{- range $type, $hooks := dict "Validating" $kinds "Mutating" (dict "clusterchanges" $changes) }}
+{{- range $type, $hooks := dict "Validating" $kinds "Mutating" $stamped }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $type }}WebhookConfiguration
@@ -34,13 +45,14 @@ metadata:
     cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ $.Release.Name }}-webhook
     {{- end }}
 webhooks:
-  {{- range $plural, $condition := $hooks }}
+  {{- range $name, $condition := $hooks }}
+  {{- $plural := trimPrefix "warnings." $name }}
   {{- $path := eq $type "Mutating" | ternary "stamp" $plural }}
-  - name: {{ $plural }}.solar.opendefense.cloud
+  - name: {{ $name }}.solar.opendefense.cloud
     admissionReviewVersions: [v1]
     sideEffects: None
-    failurePolicy: Fail
-    timeoutSeconds: 10
+    failurePolicy: {{ eq $name $plural | ternary "Fail" "Ignore" }}
+    timeoutSeconds: {{ eq $name $plural | ternary 10 3 }}
     clientConfig:
       {{- if $.Values.webhook.url }}
       url: {{ printf "%s/%s" (trimSuffix "/" $.Values.webhook.url) $path | quote }}

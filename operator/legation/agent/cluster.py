@@ -15,6 +15,7 @@ from legation import __version__
 from legation.agent import observe, readiness
 from legation.agent.link import SPACING, Link
 from legation.agent.pull_secret import PullSecretUpdater
+from legation.api import times
 from legation.api.report import ReleaseState, TargetReportSpec
 from legation.backoff import Backoff
 from legation.errors import Failure
@@ -85,7 +86,7 @@ class ClusterAgent:
                 self._pull_secret.wake()
             if self._changed:
                 self._changed = False
-                if (fresh := self._observe()) != report:
+                if (fresh := self._observe(report)) != report:
                     report, due = fresh, due if backoff.is_active else 0.0
                     states = report.releases or ()
                     log.info("%d of %d releases are ready", sum(state.ready for state in states), len(states))
@@ -109,14 +110,16 @@ class ClusterAgent:
         await listed.wait()
         self._changed = True
 
-    def _observe(self) -> TargetReportSpec:
-        workloads, omitted = observe.workloads(self._pods) if self._pods.synced.is_set() else (None, 0)
+    def _observe(self, last: TargetReportSpec | None) -> TargetReportSpec:
+        accounts = (account for account, _ in self._pods)
+        workloads, omitted = observe.workloads(accounts) if self._pods.synced.is_set() else (None, 0)
+        now = times.now() + (self._link.connection.client.clock_offset() if self._link.connection else timedelta())
         return TargetReportSpec(
             workloads=workloads,
             workloads_omitted=omitted or None,
             heartbeat_seconds=round(self._interval),
             agent_version=__version__,
-            releases=self._release_states(),
+            releases=observe.with_failures(self._release_states(), (last and last.releases) or (), now),
             pull_secret=self._pull_secret.state,
             delivery_key_fingerprints=observe.key_fingerprints(self._releases),
             capacity=observe.capacity(self._nodes),
@@ -126,7 +129,8 @@ class ClusterAgent:
         if unlisted := [store.resource.plural for store in self._installed if not store.synced.is_set()]:
             lack = f"The agent has not been able to list {', '.join(unlisted)}; see its log."
             return observe.release_states(self._releases, lambda release: lack)
-        unready = readiness.by_release(entry for store in self._installed for entry in store)
+        failing = [pod for _, pod in self._pods if pod]
+        unready = readiness.by_release((entry for store in self._installed for entry in store), failing)
         return observe.release_states(self._releases, unready.get)
 
     def _mark_changed(self) -> None:

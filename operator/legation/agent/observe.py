@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 
+from legation.agent.readiness import FailingPod
 from legation.api import keys, names
 from legation.api.base import Json, Key
 from legation.api.report import (
@@ -17,12 +19,20 @@ from legation.api.report import (
     ReleaseState,
 )
 from legation.kube.client import quantity
+from legation.kube.resources import OCI_REPOSITORIES
 from legation.protocol.masking import masked
 
 _BINARY = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 _PROGRESSING = {"reason": "Progressing", "message": "Flux has not finished with the present spec."}
 # Each new chart has a new source, so Flux passes through these on its way. They are no failure.
-_SOURCE_IS_NEW = ("could not get Source object", "latest generation of object has not been reconciled")
+_SOURCE_IS_NEW = (
+    "could not get Source object",
+    "latest generation of object has not been reconciled",
+    "no artifact available for",
+    "artifact not found",
+    "does not have an artifact",
+    "failed to get source",
+)
 _OWNERSHIP_REFUSAL = "exists and cannot be imported into the current release"
 _OWNERSHIP_REMEDY = ". Remove that object, or set the Release's helm.takeOwnership to adopt it."
 
@@ -53,6 +63,7 @@ def read_helm_release(body: Json) -> Observed:
         ready=is_ready,
         reason=outcome.get("reason", "")[:128],
         message=for_report(message, _OWNERSHIP_REMEDY if ours and _OWNERSHIP_REFUSAL in message else ""),
+        chart_version=_installed_version(spec, status),
     )
     login = annotations.get(keys.PULL_LOGIN, "")[:64]
     return Observed(
@@ -63,6 +74,14 @@ def read_helm_release(body: Json) -> Observed:
         pull_login=(meta["namespace"], login) if login else None,
         key_fingerprint=annotations.get(keys.KEY_FINGERPRINT, "")[:64],
     )
+
+
+def _installed_version(spec: Json, status: Json) -> str | None:
+    """Flux puts an OCI artifact's digest in the version, in place of any build metadata."""
+    history = status.get("history") or ()
+    version: str = next((one.get("chartVersion", "") for one in history if one.get("status") == "deployed"), "")
+    is_oci = spec.get("chartRef", {}).get("kind") == OCI_REPOSITORIES.kind
+    return (version.partition("+")[0] if is_oci else version)[:128] or None
 
 
 def current_condition(body: Json, type: str) -> Json:
@@ -111,6 +130,8 @@ def release_states(
 def _combined(parts: list[Observed], unready: Callable[[Key], str | None]) -> ReleaseState:
     wrapper = next((part.state for part in parts if part.is_wrapper), None)
     inner = next((part for part in parts if not part.is_wrapper), None)
+    if wrapper is not None:
+        wrapper = wrapper.model_copy(update={"chart_version": inner and inner.state.chart_version})
     if wrapper is not None and not wrapper.ready:
         return wrapper
     if inner is None or (wrapper is not None and inner.state.revision != wrapper.revision):
@@ -125,6 +146,21 @@ def _not_ready(state: ReleaseState, why: str, message: str) -> ReleaseState:
     return state.model_copy(update={"ready": False, "reason": why, "message": message})
 
 
+def with_failures(
+    states: Iterable[ReleaseState], earlier: Iterable[ReleaseState], now: datetime
+) -> tuple[ReleaseState, ...]:
+    """Notes when each of ours last stopped being ready, so that the hub learns of it even if it was down meanwhile."""
+    before = {(state.name, state.revision): state for state in earlier if "/" not in state.name}
+
+    def noted(state: ReleaseState) -> ReleaseState:
+        if (last := before.get((state.name, state.revision))) is None:
+            return state
+        moment = now.replace(microsecond=0) if last.ready and not state.ready else last.last_failure_time
+        return state.model_copy(update={"last_failure_time": moment})
+
+    return tuple(map(noted, states))
+
+
 def key_fingerprints(observed: Iterable[Observed]) -> tuple[str, ...]:
     """A cluster has several if it is joined as several Targets."""
     return tuple(sorted({part.key_fingerprint for part in observed if part.key_fingerprint}))[:MAX_KEYS]
@@ -134,8 +170,10 @@ def read_node(body: Json) -> Mapping[str, str]:
     return dict((body.get("status") or {}).get("allocatable") or {})
 
 
-def read_pod(body: Json) -> str:
-    return f"{body['metadata']['namespace']}/{body['spec'].get('serviceAccountName') or 'default'}"
+def read_pod(body: Json) -> tuple[str, FailingPod | None]:
+    """Its ServiceAccount, and what is wrong with it."""
+    account = f"{body['metadata']['namespace']}/{body['spec'].get('serviceAccountName') or 'default'}"
+    return account, FailingPod.read(body)
 
 
 def workloads(pods: Iterable[str]) -> tuple[tuple[str, ...], int]:

@@ -3,8 +3,9 @@
 Helm is told not to wait for them, since that holds one of helm-controller's workers, so the agent judges them.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 from legation.api.base import Json, Key
 from legation.kube import resources
@@ -19,6 +20,26 @@ class Unready:
     release: Key
     """The namespace and name of the Helm release."""
     message: str
+    namespace: str = ""
+    pod_labels: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True, order=True)
+class FailingPod:
+    namespace: str
+    cause: str
+    """The same for each restart, so that a crash loop makes no new report. It holds none of the pod's own output."""
+    labels: Mapping[str, str] = field(compare=False)
+
+    @classmethod
+    def read(cls, body: Json) -> Self | None:
+        meta, status = body["metadata"], body.get("status") or {}
+        containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+        causes = [_container_failure(container) for container in containers if not container.get("ready")]
+        if (scheduled := _condition(status, "PodScheduled")).get("status") == "False":
+            causes.append(f"a pod cannot be scheduled: {scheduled.get('message', '')}")
+        cause = next(filter(None, causes), None)
+        return cls(meta["namespace"], cause, meta.get("labels") or {}) if cause else None
 
 
 def read(resource: Resource, body: Json) -> Unready | None:
@@ -33,14 +54,34 @@ def read(resource: Resource, body: Json) -> Unready | None:
         lack: str | None = _UNSEEN
     else:
         lack = CHECKS[resource](body["spec"], status)
-    return Unready(release, f"{resource.kind} {meta['namespace']}/{meta['name']}: {lack}") if lack else None
+    if not lack:
+        return None
+    pod_labels = body["spec"].get("template", {}).get("metadata", {}).get("labels") or {}
+    return Unready(
+        release, f"{resource.kind} {meta['namespace']}/{meta['name']}: {lack}", meta["namespace"], pod_labels
+    )
 
 
-def by_release(found: Iterable[Unready | None]) -> dict[Key, str]:
+def by_release(found: Iterable[Unready | None], pods: Sequence[FailingPod] = ()) -> dict[Key, str]:
     messages: dict[Key, list[str]] = {}
     for unready in sorted(filter(None, found)):
-        messages.setdefault(unready.release, []).append(unready.message)
+        own = (pod for pod in pods if pod.namespace == unready.namespace and unready.pod_labels)
+        cause = min((pod.cause for pod in own if unready.pod_labels.items() <= pod.labels.items()), default=None)
+        messages.setdefault(unready.release, []).append(unready.message + (f", and {cause}" if cause else ""))
     return {release: "; ".join(parts) for release, parts in messages.items()}
+
+
+def _container_failure(container: Json) -> str | None:
+    state, name = container.get("state") or {}, container["name"]
+    ended = state.get("terminated") or (container.get("lastState") or {}).get("terminated") or {}
+    if ended.get("exitCode"):
+        return f"its container {name} crashes ({ended.get('reason', 'Error')}, exit code {ended['exitCode']})"
+    waiting = state.get("waiting") or {}
+    if (reason := waiting.get("reason")) in ("ErrImagePull", "ImagePullBackOff"):
+        return f"its container {name} cannot pull the image {container.get('image')}"
+    if reason and reason not in ("ContainerCreating", "PodInitializing"):
+        return f"its container {name} waits ({reason}: {waiting.get('message', '')})"
+    return None
 
 
 def _deployment(spec: Json, status: Json) -> str | None:

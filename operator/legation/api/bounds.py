@@ -1,5 +1,6 @@
 """Limits that a type does not carry by itself: on a time's text, a map's keys and free-form JSON."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -9,6 +10,9 @@ from legation.api.base import SANE_TIME, Json, rules
 
 MAX_DEPTH = 64
 """Of free-form JSON. Real values nest a dozen deep, and the JSON libraries give up at about 250."""
+
+UNAPPLIABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+"""Server-side apply reads JSON as YAML, which refuses these or folds them like a line break."""
 
 Moment = Annotated[datetime, Field(json_schema_extra={"maxLength": 64, **rules(SANE_TIME)})]
 

@@ -10,6 +10,9 @@ RECONCILING = "Reconciling"
 STALLED = "Stalled"
 CREDENTIAL_READY = "AgentCredentialReady"
 RELEASES_RENDERED = "ReleasesRendered"
+RELEASES_HEALTHY = "ReleasesHealthy"
+HEALTHY = "Healthy"
+DISCOVERED = "Discovered"
 PULL_SECRET_DELIVERED = "PullSecretDelivered"
 DELIVERY_KEY_APPLIED = "DeliveryKeyApplied"
 AGENT_CONNECTED = "AgentConnected"
@@ -29,18 +32,24 @@ UNREMARKABLE = frozenset(
         "AwaitingApproval",
         "AwaitingCredential",
         "AwaitingSpire",
+        "AwaitingWindow",
         "AwaitingWorker",
         "ChangesOff",
         "Disabled",
+        "Installing",
         "NeverReported",
         "NoGateway",
         "NotChecked",
         "PendingRestart",
         "NoRegistry",
+        "NoTargets",
+        "NotConnected",
         "NotOnline",
         "Queued",
         "Rendering",
+        "RollingOut",
         "Running",
+        "Suspended",
         "Upgrading",
         "Verifying",
         "WorkloadsNotReported",

@@ -12,8 +12,8 @@ Group = Literal["solar.opendefense.cloud"]
 class GrantFrom(Model):
     group: Group
     """The referring kind's API group."""
-    kind: Literal["Profile", "ReleaseBinding", "Release", "Target"]
-    """The kind that may refer."""
+    kind: Literal["Profile", "ReleaseBinding", "Release", "Target", "RegistryBinding", "RenderArtifact"]
+    """The kind that may refer. The last two exist only in SolAr, so an entry for them grants nothing."""
     namespace: Namespace
     """The namespace that it may refer from."""
 

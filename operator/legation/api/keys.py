@@ -31,6 +31,8 @@ ADMINISTER_VERB = "administer"
 APPROVED_BY = f"{GROUP}/approved-by"
 REJECTED_BY = f"{GROUP}/rejected-by"
 APPROVE_VERB = "approve"
+APPROVE_STAGE = f"{GROUP}/approve-stage"
+ROLLBACK_TO = f"{GROUP}/rollback-to"
 HOST_FINALIZER = f"{GROUP}/machine"
 
 # An object without this label is never adopted, changed or deleted.
@@ -42,6 +44,14 @@ COMPONENT = "app.kubernetes.io/component"
 # What the webhook writes on a ClusterChange.
 PROPOSED_BY = f"{GROUP}/proposed-by"
 DECIDED = f"{GROUP}/decided"
+
+# What it writes on a Release, and the first also on a ComponentVersion.
+WRITTEN_BY = f"{GROUP}/written-by"
+APPROVAL_REQUEST = f"{GROUP}/approval-request"
+ROLLBACK_REQUEST = f"{GROUP}/rollback-request"
+
+# On a ComponentVersion that was discovered: its Registry, repository and tag.
+DISCOVERED_FROM = f"{GROUP}/discovered-from"
 
 # On an AgentRun or a ClusterChange, so that a restored one is never carried out, and on a run's output.
 BOOKED = f"{GROUP}/booked"

@@ -10,6 +10,7 @@ _SECRET = re.compile(rf"({IDENTITY_PREFIX}.+)-([1-9][0-9]{{0,9}})")
 # Flux objects on a target. The dots keep these apart from every install name, which has none.
 BOOTSTRAP = "legation.bootstrap"
 _WRAPPER_SUFFIX = ".wrapper"
+HANDOVER_SUFFIX = ":handover"
 USERDATA = "legation-userdata"
 JOINED = "legation.joined-target"
 DELIVERY_KEY = "legation.delivery-key"
@@ -73,6 +74,11 @@ def wrapper(unique_name: str) -> str:
     return install(unique_name) + _WRAPPER_SUFFIX
 
 
+def handover(unique_name: str) -> str:
+    """What the agent calls the last wrapper of a Release that is left running. No uniqueName has a colon."""
+    return f"{install(unique_name)}{HANDOVER_SUFFIX}"
+
+
 def source(release: str, *address: str) -> str:
     """The OCIRepository from which a HelmRelease takes the chart at this address."""
     return f"{release}.{digest(*address, length=8)}"
@@ -91,6 +97,11 @@ def pull_trial(login_id: str) -> str:
 def values_secret(release: str) -> str:
     """The Secret on the target that holds an annotated Release's credential."""
     return f"{shorten(release, 247)}-agent"
+
+
+def may_hold_credential(secret: str) -> bool:
+    """Whether a Secret of this name, beside the bootstrap, may be one with a token or a key of ours."""
+    return secret.startswith(("legation.", "legation-recipient")) or secret.endswith(("-agent", "-kubeconfig"))
 
 
 def bootstrap_repository(namespace: str, target: str) -> str:

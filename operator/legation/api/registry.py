@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from legation.api.base import READY, Column, LocalRef, Model, Name, Reconciled, Status, rules
+from legation.api.base import READY, Column, Duration, LocalRef, Model, Name, Reconciled, Status, keyed_by, rules
 
 _LABEL = "[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?"
 HOST = rf"({_LABEL}(\.{_LABEL})*|\[[0-9a-fA-F:.]+\])(:[0-9]{{1,5}})?"
@@ -16,6 +16,32 @@ Prefix = Annotated[str, Field(max_length=64, pattern=rf"^{PATH}$")]
 Provider = Literal["aws", "azure", "gcp"]
 
 MAX_PENDING = 100
+
+
+class DiscoveredRepository(Model):
+    name: Annotated[str, Field(max_length=255, pattern=rf"^{PATH}$")]
+    """Its whole path on this host: a Helm chart, or `component-descriptors/` and an OCM component's name."""
+    semver: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    """The versions to take, such as `>=2.0.0 <3.0.0` or `^2.1`. Defaults to all but pre-releases."""
+
+
+class Discovery(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "!has(self.interval)"
+                " || (duration(self.interval) >= duration('1s') && duration(self.interval) <= duration('744h'))",
+                "interval must be from 1s to 744h",
+            )
+        )
+    )
+
+    interval: Duration = "5m"
+    """How often the repositories are listed."""
+    repositories: Annotated[
+        tuple[DiscoveredRepository, ...], Field(min_length=1, max_length=64, json_schema_extra=keyed_by("name"))
+    ]
+    """The newest 100 versions of each become ComponentVersions in this namespace."""
 
 
 class RegistrySpec(Model):
@@ -62,6 +88,9 @@ class RegistrySpec(Model):
     Each cluster takes it up only after it has pulled with it."""
     target_ca_secret_name: Annotated[Name | None, Field(alias="targetCASecretName")] = None
     """The Secret with `ca.crt` on each target cluster, beside the bootstrap. The hub never reads it."""
+    discovery: Discovery | None = None
+    """Make ComponentVersions of what is in the registry. While this is set, changing the spec needs the verb
+    `inject-target-credential`."""
 
     @property
     def destination(self) -> tuple[str, str | None, bool]:

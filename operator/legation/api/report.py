@@ -29,6 +29,10 @@ class ReleaseState(Model):
     """Flux's reason, or `WorkloadNotReady`."""
     message: Annotated[str, Field(max_length=MAX_MESSAGE)] = ""
     """Flux's message, or which workloads are not ready. Empty while the release is ready."""
+    chart_version: Annotated[str, Field(max_length=128)] | None = None
+    """The version of the chart that Helm last installed successfully."""
+    last_failure_time: Moment | None = None
+    """When this revision last stopped being ready, by the hub's clock."""
 
 
 class PullSecretState(Model):

@@ -22,6 +22,7 @@ from legation.api.base import (
     condition_column,
     rules,
 )
+from legation.api.rollout import Health
 from legation.errors import Stalled
 from legation.reasons import Reason
 
@@ -156,6 +157,23 @@ class RenderedRelease(Model):
     """The wrapper chart's address."""
     revision: str
     """The wrapper chart's version."""
+    release_revision: int | None = None
+    """The Release's revision that it holds."""
+    release_digest: str | None = None
+    """A digest of that revision, since a Release that is recreated counts from 1 again."""
+    health: Health | None = None
+    """How that fares on the cluster. It is `Unknown` while the agent is not connected."""
+    chart_version: str | None = None
+    """The version of the Release's chart that is installed there."""
+    message: str | None = None
+    """Why it is not healthy, in Flux's or the agent's words."""
+    progressing_since: datetime | None = None
+    """When the Release's `progressDeadline` began to run."""
+
+    @property
+    def release_key(self) -> Key:
+        namespace, _, name = self.release.partition("/")
+        return namespace, name
 
 
 class Delivery(Model):
@@ -167,6 +185,10 @@ class Delivery(Model):
     """What that version installs."""
     credential_form: Literal["Encrypted", "Sealed", "Clear"] | None = None
     """How that version's charts carry a credential."""
+
+    def of(self, release: Key) -> RenderedRelease | None:
+        label = "/".join(release)
+        return next((entry for entry in self.releases if entry.release == label), None)
 
 
 class TargetStatus(Status):
@@ -184,6 +206,7 @@ class Target(WithAgent):
     columns = (
         *READY,
         condition_column("Connected", conditions.AGENT_CONNECTED),
+        condition_column("Healthy", conditions.RELEASES_HEALTHY),
         Column("Expires", ".status.agentCredential.expiresAt"),
         Column("Secret", ".status.agentCredential.secretName", wide=True),
         Column("Chart", ".status.delivery.version", wide=True),
@@ -208,6 +231,10 @@ class Target(WithAgent):
                 Reason.NO_LOGIN, f"Target {name} needs its read-only login first, in changes.readLoginSecretRef"
             )
         return changes
+
+    def delivered(self, release: Key) -> RenderedRelease | None:
+        """What its status says of a Release."""
+        return self.status.delivery.of(release) if self.status.delivery else None
 
     @property
     def registry_key(self) -> Key | None:

@@ -16,6 +16,7 @@ from legation.cli import (
     identity,
     operator,
     publish,
+    release,
     run,
     sandbox,
     serve,
@@ -41,6 +42,7 @@ app.add_typer(commands.group("rotate", "Replace agents' credentials, with no req
 app.add_typer(commands.group("revoke", "Cut agents off at once. A host's VM is destroyed."), name="revoke")
 app.add_typer(commands.group("reinstate", "Lift revocations."), name="reinstate")
 app.add_typer(target.app, name="target")
+app.add_typer(release.app, name="release")
 app.add_typer(host.app, name="host")
 app.add_typer(run.app, name="run")
 app.add_typer(change.app, name="change")

@@ -22,6 +22,7 @@ _ROWS = 20
 _SECTIONS = {
     "trouble": ("Trouble", "kind name reason message"),
     "targets": ("Targets", "name reason agent tokens"),
+    "releases": ("Releases", "name revision rollout stage health healthy failed offline total"),
     "hosts": ("Hosts", "name phase identity version nextUp nextDown"),
     "runs": ("Runs that have not ended", "name phase reason executor notBefore"),
     "changes": ("Pending changes", "name target reason by why"),
@@ -37,7 +38,7 @@ def status(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show what is in trouble, which agents exist, what waits, and what expires next."""
+    """Show what is in trouble, which agents and Releases exist, what waits, and what expires next."""
     selection = Selection(None, selector, selector is None, namespace, everywhere)
 
     async def look() -> dict[str, Any]:

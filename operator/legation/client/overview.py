@@ -7,17 +7,20 @@ from legation.api import conditions, times
 from legation.api.base import Json, Reconciled
 from legation.api.change import ENDINGS, ClusterChange
 from legation.api.host import AgentHost
+from legation.api.release import Release
+from legation.api.rollout import TargetCounts
 from legation.api.run import AgentRun
 from legation.api.target import Target
 from legation.api.trust import AgentTrust
 from legation.reasons import Reason
 
 UNDER_WAY = conditions.UNREMARKABLE | {"Progressing", "Starting", "Stopping"}
+_SECTIONS = "trouble", "targets", "releases", "hosts", "runs", "changes", "expiries"
 _RECENT = timedelta(days=1)
 
 
 def overview(objects: Sequence[Reconciled], now: datetime) -> dict[str, list[Json]]:
-    sections: dict[str, list[Json]] = {n: [] for n in ("trouble", "targets", "hosts", "runs", "changes", "expiries")}
+    sections: dict[str, list[Json]] = {name: [] for name in _SECTIONS}
     for one in objects:
         named = {"kind": type(one).__name__, "namespace": one.key[0], "name": one.key[1]}
         for section, row in (*_trouble(one, now), *_rows(one)):
@@ -56,6 +59,13 @@ def _rows(one: Reconciled) -> Iterator[tuple[str, Json]]:
         )
         if held:
             yield "expiries", {"what": "token", "at": held.expires_at, "renewAt": held.renew_at}
+    elif isinstance(one, Release):
+        rollout, counts = one.status.rollout, one.status.targets or TargetCounts()
+        progress = {"rollout": rollout and rollout.phase, "stage": rollout and rollout.stage}
+        yield (
+            "releases",
+            {"revision": one.status.revision, **progress, "health": reason(conditions.HEALTHY)} | counts.wire(),
+        )
     elif isinstance(one, AgentHost):
         host = one.status
         coming = {"nextUp": host.next_up, "nextDown": host.next_down}

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ from prometheus_client import REGISTRY
 
 from legation.api import conditions
 from legation.api.base import Key
-from legation.credentials import status
+from legation.api.release import Release
 from legation.credentials.identity import Identities, owners_of
 from legation.credentials.metrics import TokenMetrics
 from legation.credentials.reconciler import TargetReconciler
@@ -18,7 +17,7 @@ from legation.credentials.settings import HubAccess
 from legation.credentials.tokens import Tokens
 from legation.hub.context import Hub
 from legation.hub.feature import Feature
-from legation.hub.reports import ReportSummary
+from legation.hub.reports import ReportSummary, is_connected
 from legation.hub.watches import on_change
 from legation.kube.controller import Controller, Hooks, Service, Watch
 from legation.kube.lease import Handover
@@ -52,6 +51,7 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[None]:
             *([Watch(tokens.rejected)] if tokens else []),
             Watch(results.hub_digest, lambda *_: cache.targets.keys()),
             Watch(results.deliveries),
+            Watch(cache.releases, partial(_awaiting_deadline, hub)),
             Watch(results.withdrawals),
             Watch(results.workloads_registered),
             Watch(results.changes_ready),
@@ -84,10 +84,18 @@ def _unless_heartbeat(hub: Hub, key: Key, old: ReportSummary | None, new: Report
     if old and new and old.heard_at and new.heard_at and new.heard_at >= old.heard_at:
         target = hub.cache.targets.get(key)
         connected = target.status.condition(conditions.AGENT_CONNECTED) if target else None
-        in_time = status.connection(old, hub.now())[0].holds
-        if connected and connected.holds and in_time and replace(old, heard_at=new.heard_at) == new:
+        in_time = is_connected(old, hub.now())
+        if connected and connected.holds and in_time and old.news == new.news:
             return []
     return [key]
+
+
+def _awaiting_deadline(hub: Hub, key: Key, old: Release | None, new: Release | None) -> list[Key]:
+    """The Targets whose health depends on a `progressDeadline` that has changed."""
+    before, after = (one and one.spec.rollout and one.spec.rollout.progress_deadline for one in (old, new))
+    if before == after:
+        return []
+    return [target.key for target in hub.cache.targets if (entry := target.delivered(key)) and entry.progressing_since]
 
 
 async def _follow_ca(hub: Hub, access: HubAccess) -> None:

@@ -78,7 +78,7 @@ def missing_proof(
     """What is still missing from the proof that the agent has moved to `current`, or None if nothing is."""
     if token_revisions is None:
         return "the charts are being rendered"
-    reported = {name: (revision, problem) for name, revision, problem in report.releases} if report else {}
+    reported = {name: (revision, problem) for name, revision, problem, *_ in report.releases} if report else {}
     for name, revision in token_revisions.items():
         if revision is None:
             return f"no chart of release {name} carries the new token yet"

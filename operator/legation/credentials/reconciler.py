@@ -18,12 +18,13 @@ from prometheus_client import Counter
 from legation.api import conditions
 from legation.api.base import Condition, Key
 from legation.api.kubeconfig import Claims
-from legation.api.target import AgentCredential, Target
+from legation.api.target import AgentCredential, Delivery, Target
 from legation.credentials import plan, status
 from legation.credentials.children import TokenSecret
 from legation.credentials.identity import Identities
 from legation.credentials.tokens import Tokens
 from legation.errors import Blocked, Failure, Stalled, Waiting
+from legation.hub import health
 from legation.hub.context import Hub
 from legation.hub.reports import join_state
 from legation.hub.results import Credential, CredentialResult, DeliveryResult, NoCredential, RenderInputs
@@ -76,10 +77,10 @@ class TargetReconciler:
         self._hub.results.credentials.set(
             target, CredentialResult(self.credential_for(target), newest.token_id if newest else None)
         )
-        heartbeat_due = await self._write_status(target, outcome, error, now)
+        overdue_at = await self._write_status(target, outcome, error, now)
         if error:
             raise error
-        return min(filter(None, (outcome.requeue_at, heartbeat_due)), default=None)
+        return min(filter(None, (outcome.requeue_at, overdue_at)), default=None)
 
     def credential_for(self, target: Target) -> Credential | NoCredential:
         """What goes into the Target's charts."""
@@ -186,7 +187,7 @@ class TargetReconciler:
     async def _write_status(
         self, target: Target, outcome: _Outcome, error: Blocked | None, now: datetime
     ) -> datetime | None:
-        """Returns when the agent's heartbeat will be overdue."""
+        """Returns when the agent's heartbeat or a Release will be overdue."""
         results, stored = self._hub.results, target.status
         if (delivered := self._delivery_result(target)) is None:
             # After a restart, what is stored stands until the charts have been compared with the registry again.
@@ -195,6 +196,7 @@ class TargetReconciler:
             key_problem = stored.condition(conditions.DELIVERY_KEY_APPLIED)
             delivered = DeliveryResult(None, rendered or status.RENDERING, stored.delivery, key_problem=key_problem)
         connected, heartbeat_due = status.connection(self._hub.cache.reports.get(target.key), now)
+        delivery, deadlines = self._with_health(target, delivered.delivery, now)
         registered = results.workloads_registered.of(target) or _if_current(target, conditions.WORKLOADS_REGISTERED)
         changes_ready = results.changes_ready.of(target) or _if_current(target, conditions.CHANGES_READY)
         summary = status.summary(
@@ -205,6 +207,7 @@ class TargetReconciler:
             None if self._hub.hold and delivered.condition == status.RENDERING else delivered.condition,
             delivered.key_problem,
             connected,
+            health.summary(delivery.releases) if delivery and delivery.releases else None,
             registered if target.spec.spire else None,
             changes_ready if target.spec.changes else None,
         )
@@ -214,9 +217,22 @@ class TargetReconciler:
             [*summary, *filter(None, details)],
             now=now,
             agent_credential=outcome.credential,
-            delivery=delivered.delivery,
+            delivery=delivery,
         )
-        return heartbeat_due
+        return min(filter(None, (heartbeat_due, *deadlines)), default=None)
+
+    def _with_health(
+        self, target: Target, delivery: Delivery | None, now: datetime
+    ) -> tuple[Delivery | None, list[datetime | None]]:
+        if delivery is None:
+            return None, []
+        cache, releases, deadlines = self._hub.cache, [], []
+        for rendered in delivery.releases:
+            release = cache.releases.get(rendered.release_key)
+            found = health.assess(rendered, release, target, cache.reports.get(target.key), now)
+            releases.append(found.shown_in(rendered))
+            deadlines.append(found.fails_at)
+        return delivery.model_copy(update={"releases": tuple(releases)}), deadlines
 
     async def _delete_identity(self, key: Key, deleting: Target | None) -> None:
         """Do not leave a deleted Target's token to the garbage collector, which may be slow or told to orphan it."""

@@ -10,12 +10,9 @@ from legation.api.target import AgentCredential, Target
 from legation.credentials import plan
 from legation.credentials.children import ROTATION, TokenSecret
 from legation.errors import Stalled, Waiting
-from legation.hub.reports import ReportSummary
+from legation.hub.reports import ReportSummary, is_connected
 from legation.hub.status import not_ready
 from legation.reasons import Reason
-
-_MISSED_HEARTBEATS = 3
-_SHORTEST_SILENCE = timedelta(seconds=10)
 
 DISABLED = conditions.false(
     CREDENTIAL_READY, Reason.DISABLED, "Agent credentials are off; set controller.agent.apiserverURL to switch them on."
@@ -36,6 +33,7 @@ LIFTED = conditions.false(
     Reason.REVOKED,
     "The revocation is lifted. Minting starts 15 s later, when no old token is cached.",
 )
+_REPORTING = conditions.true(AGENT_CONNECTED, Reason.REPORTING, "The agent's heartbeat is current.")
 RENDERING = conditions.unknown(RELEASES_RENDERED, Reason.RENDERING, "The charts are being rendered and pushed.")
 
 
@@ -69,9 +67,8 @@ def connection(report: ReportSummary | None, now: datetime) -> tuple[Condition, 
         return conditions.false(
             AGENT_CONNECTED, Reason.NEVER_REPORTED, "No agent has reported; see `legation target join`."
         ), None
-    lapses = report.heard_at + max(report.heartbeat * _MISSED_HEARTBEATS, _SHORTEST_SILENCE)
-    if now < lapses:
-        return conditions.true(AGENT_CONNECTED, Reason.REPORTING, "The agent's heartbeat is current."), lapses
+    if is_connected(report, now):
+        return _REPORTING, report.overdue_at
     message = f"No report since {times.stamp(report.heard_at)}; check the agent's log and its route to the hub."
     return conditions.false(AGENT_CONNECTED, Reason.HEARTBEAT_MISSED, message), None
 

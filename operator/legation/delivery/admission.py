@@ -1,6 +1,5 @@
 """What the webhook refuses of Targets and their delivery."""
 
-import re
 from collections.abc import Iterable
 from itertools import groupby
 from typing import TypeVar
@@ -17,9 +16,10 @@ from legation.admission.refusals import (
     same_spec,
 )
 from legation.api import keys, names
-from legation.api.base import Json, Key, Object
+from legation.api.base import Key, Object
+from legation.api.bounds import UNAPPLIABLE
 from legation.api.grant import ReferenceGrant
-from legation.api.registry import Registry
+from legation.api.registry import Discovery, Registry
 from legation.api.release import VALUES_LIMIT, ComponentVersion, Release
 from legation.api.target import USERDATA_LIMIT, Target
 from legation.errors import Blocked, Failure
@@ -28,18 +28,17 @@ from legation.hub.cloud_logins import CloudLogins
 from legation.hub.context import Hub
 from legation.hub.resources import resource_of
 from legation.net import is_off_limits
+from legation.oci import ranges
 from legation.protocol import sealing
 
 User = TypeVar("User", bound=Object)
-
-# Server-side apply reads JSON as YAML, which refuses these or folds them like a line break.
-_UNAPPLIABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 
 
 class DeliveryRules:
     def __init__(self, hub: Hub, cloud_logins: CloudLogins) -> None:
         self._hub = hub
         self._cloud_logins = cloud_logins
+        self._operator = f"system:serviceaccount:{hub.namespace}:{hub.release}"
 
     async def release(self, author: Author, new: Release, old: Release | None) -> None:
         value = new.metadata.annotations.get(keys.TARGET_CREDENTIAL)
@@ -51,17 +50,29 @@ class DeliveryRules:
             raise BadRequestError(
                 f'the annotation {keys.SPIRE_AGENT} must be "true"; remove it to render no SPIRE values'
             )
+        overrides = [override.values for override in new.spec.overrides]
         check_depth("spec.values", new.spec.values)
+        check_depth("spec.overrides", *overrides)
         if same_spec(new, old) and old and old.wants_credential >= new.wants_credential:
             return
         _check_free_form("spec.values", new.spec.values, VALUES_LIMIT)
         check_no_merge_key("spec.values", new.spec.values)
+        _check_free_form("spec.overrides", [override.wire() for override in new.spec.overrides], VALUES_LIMIT)
+        for number, values in enumerate(overrides):
+            check_no_merge_key(f"spec.overrides[{number}].values", values)
         if new.wants_credential:
+            if new.spec.depends_on:
+                raise BadRequestError(
+                    "a Release that receives the credential cannot have dependsOn, since a new token would then wait"
+                )
             await _need_verb(author, [new], "this Release receives each Target's credential")
+        elif secrets := new.spec.credential_secrets:
+            await _need_verb(author, [new], f"a Secret named {secrets[0]} may hold a Target's credential")
 
     async def component(self, author: Author, new: ComponentVersion, old: ComponentVersion | None) -> None:
-        if not same_spec(new, old):
-            users = [r for r in await self._annotated_releases() if r.component_key == new.key]
+        # The operator writes only what it has discovered, for somebody whom the Registry's rule has checked.
+        if not same_spec(new, old) and author.name != self._operator:
+            users = [r for r in await self._releases_with_credential() if r.component_key == new.key]
             reaching = await self._reaching(users, new)
             await _need_verb(
                 author, reaching, "this ComponentVersion chooses the chart that receives Targets' credentials"
@@ -91,9 +102,27 @@ class DeliveryRules:
         await need_secret(author, "solarSecretRef", new.key[0], new.spec.solar_secret_ref)
         await need_secret(author, "caSecretRef", new.key[0], new.spec.ca_secret_ref)
         await need_secret(author, "targetPullSecretRef", new.key[0], new.spec.target_pull_secret_ref)
+        if new.spec.discovery:
+            await self._check_discovery(author, new, new.spec.discovery)
         if old is None or old.spec.destination != new.spec.destination:
             users = self._hub.cache.targets_by_registry[new.key]
             await _need_tokens(author, await self._reaching(users, new), "this Registry's address")
+
+    async def _check_discovery(self, author: Author, registry: Registry, discovery: Discovery) -> None:
+        for repository in discovery.repositories:
+            try:
+                ranges.parse(repository.semver)
+            except Failure as error:
+                raise BadRequestError(f"spec.discovery, for {repository.name}: {error}") from None
+        namespace, because = registry.key[0], "discovery makes ComponentVersions, which may get Targets' credentials"
+        if not await author.may_inject((namespace, "")):
+            raise ForbiddenError(
+                f"{because}, so {author.name} needs the verb {keys.INJECT_VERB} on the Releases in {namespace}; "
+                "an administrator can bind the chart's target-credential-injector ClusterRole"
+            )
+        users = (release for release in await self._releases_with_credential() if release.component_key[0] == namespace)
+        reaching = (one for one in users if self._hub.grants.may_refer(one, ComponentVersion, one.component_key))
+        await _need_verb(author, reaching, because)
 
     async def grant(self, author: Author, new: ReferenceGrant, old: ReferenceGrant | None) -> None:
         """Without this, one could take a grant away, change what it exposed unchecked, and put the grant back."""
@@ -103,15 +132,15 @@ class DeliveryRules:
                 return False
             return new.allows(source, kind, key[1]) and not (old and old.allows(source, kind, key[1]))
 
-        releases = [r for r in await self._annotated_releases() if opens(r, ComponentVersion, r.component_key)]
+        releases = [r for r in await self._releases_with_credential() if opens(r, ComponentVersion, r.component_key)]
         await _need_verb(author, releases, "this grant chooses the chart that receives Targets' credentials")
         targets = [target for target in self._hub.cache.targets if opens(target, Registry, target.registry_key)]
         await _need_tokens(author, targets, "this grant")
 
-    async def _annotated_releases(self) -> list[Release]:
+    async def _releases_with_credential(self) -> list[Release]:
         """From the API server: the cache could miss one that was annotated a moment ago."""
         releases = map(Release.model_validate, await self._hub.client.list(resource_of(Release)))
-        return [release for release in releases if release.wants_credential]
+        return [release for release in releases if release.wants_credential or release.spec.credential_secrets]
 
     async def _reaching(self, users: list[User], used: Object) -> list[User]:
         """The `users` whose reference works. A stranger's object that merely names `used` has no say in it."""
@@ -127,11 +156,11 @@ class DeliveryRules:
         ]
 
 
-def _check_free_form(field: str, content: Json | None, limit: int) -> None:
+def _check_free_form(field: str, content: object, limit: int) -> None:
     text = orjson.dumps(content)
     if len(text) > limit:
         raise BadRequestError(f"{field} is {len(text)} bytes as JSON, and the limit is {limit}")
-    if found := _UNAPPLIABLE.search(text.decode()):
+    if found := UNAPPLIABLE.search(text.decode()):
         raise BadRequestError(f"{field} holds the character U+{ord(found[0]):04X}, which Helm cannot apply; remove it")
 
 

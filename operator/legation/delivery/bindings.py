@@ -1,8 +1,8 @@
-"""The reconcilers of Profiles, ReleaseBindings and Releases.
+"""The reconcilers of Profiles and ReleaseBindings.
 
-Watches: those kinds, and the Targets, ComponentVersions and ReferenceGrants that they refer to.
+Watches: those kinds, and the Releases, Targets, ComponentVersions and ReferenceGrants that they refer to.
 
-Writes: a ReleaseBinding for each Target that a Profile selects, and the status of all three kinds.
+Writes: a ReleaseBinding for each Target that a Profile selects, and the status of both kinds.
 
 Always holds: a ReleaseBinding without our label is never changed or deleted.
 """
@@ -96,11 +96,6 @@ class BindingReconcilers:
                 f"Release {winner.label} holds the uniqueName {own.unique_name}; change uniqueName or priority.",
             )
         return conditions.true(conditions.READY, Reason.BOUND, "The Release is among those rendered for the Target.")
-
-    async def reconcile_release(self, key: Key) -> None:
-        if release := self._hub.cache.releases.get(key):
-            resolved = conditions.true(conditions.READY, Reason.RESOLVED, "The ComponentVersion is there.")
-            await self._hub.status.write(self._hub.cache.releases, release, [self._release_problem(key) or resolved])
 
     def _release_problem(self, key: Key) -> Condition | None:
         if (release := self._hub.cache.releases.get(key)) is None:

@@ -1,35 +1,43 @@
 """Delivery: which Releases each Target gets, and its charts in the registry."""
 
-from legation.api.base import Key
+from legation.api.base import Condition, Key
 from legation.api.grant import ReferenceGrant
 from legation.api.registry import Registry
 from legation.api.release import ComponentVersion, Release
 from legation.api.target import Target
+from legation.delivery import discovery
 from legation.delivery.admission import DeliveryRules
 from legation.delivery.bindings import BindingReconcilers
 from legation.delivery.delivery_keys import DeliveryKeys
 from legation.delivery.graph import Graph
+from legation.delivery.placement import GraphPlacement
 from legation.delivery.pull_secrets import PullSecrets
 from legation.delivery.reconciler import DeliveryReconciler
 from legation.delivery.records import DeliveryRecords
 from legation.delivery.registries import Registries
 from legation.delivery.registry_status import RegistryReconciler
+from legation.delivery.reinstalls import ReinstallWarnings
 from legation.delivery.watches import Watches
 from legation.hub.attestation import Attestation
 from legation.hub.cloud_logins import CloudLogins
 from legation.hub.context import Hub
 from legation.hub.feature import Feature, Rule
+from legation.hub.placement import Placement
+from legation.hub.published import Published
+from legation.hub.revisions import Revision
+from legation.hub.secret_store import Stored
 from legation.hub.watches import on_change, on_edit
 from legation.kube.controller import Controller, Hooks, Service, Watch
 from legation.kube.lease import Handover
 
 
-def setup(hub: Hub, attestation: Attestation, cloud_logins: CloudLogins) -> Feature[None]:
+def setup(hub: Hub, attestation: Attestation, cloud_logins: CloudLogins) -> Feature[Placement]:
     cache, results, show_refusals = hub.cache, hub.results, hub.status.show_refusals
     graph, records, delivery_keys = Graph(hub), DeliveryRecords(hub), DeliveryKeys(hub)
     registries, pull_secrets = Registries(hub, cloud_logins), PullSecrets(hub)
     charts = DeliveryReconciler(hub, graph, records, delivery_keys, registries, pull_secrets, attestation)
     bindings, watches, rules = BindingReconcilers(hub, graph), Watches(cache, graph), DeliveryRules(hub, cloud_logins)
+    discovered, reinstalls = Published[Condition](), ReinstallWarnings(hub)
 
     def registry_of(key: Key) -> Key:
         target = cache.targets.get(key)
@@ -37,6 +45,12 @@ def setup(hub: Hub, attestation: Attestation, cloud_logins: CloudLogins) -> Feat
 
     def with_spire(*_: object) -> list[Key]:
         return [target.key for target in cache.targets if target.spec.spire and target.registry_key]
+
+    def awaiting(revision: Stored[Revision]) -> set[Key]:
+        """A revision is stored before its record names it, unless both are being restored."""
+        record = hub.rollouts.of(revision.value.release)
+        is_named = record and any(hub.rollouts.revision(record, e.number) == revision.value for e in record.history)
+        return graph.targets_of_release(revision.value.release) if is_named else set()
 
     def on_elected(_: Handover) -> None:
         results.deliveries.clear()
@@ -54,6 +68,8 @@ def setup(hub: Hub, attestation: Attestation, cloud_logins: CloudLogins) -> Feat
             watches=[
                 *watches.of_targets(),
                 Watch(results.credentials),
+                Watch(hub.rollouts.records.informer, watches.reassigned),
+                on_change(hub.rollouts.revisions.informer, awaiting),
                 Watch(attestation.published, with_spire),
                 Watch(pull_secrets.login_ids, lambda key, *_: cache.targets_by_registry.keys(key)),
                 Watch(delivery_keys.informer, lambda _, old, new: [old.target] if old and old != new else []),
@@ -68,9 +84,9 @@ def setup(hub: Hub, attestation: Attestation, cloud_logins: CloudLogins) -> Feat
         ),
         Controller(
             name="registries",
-            watches=[on_edit(cache.registries)],
+            watches=[on_edit(cache.registries), Watch(discovered)],
             all_keys=cache.registries.keys,
-            reconcile=RegistryReconciler(hub, registries, pull_secrets).reconcile,
+            reconcile=RegistryReconciler(hub, registries, pull_secrets, discovered).reconcile,
             on_failure=show_refusals(cache.registries),
             group_workers=4,
             max_backoff=10,
@@ -92,21 +108,27 @@ def setup(hub: Hub, attestation: Attestation, cloud_logins: CloudLogins) -> Feat
             workers=8,
         ),
         Controller(
-            name="releases",
-            watches=watches.of_releases(),
-            all_keys=cache.releases.keys,
-            reconcile=bindings.reconcile_release,
-            on_failure=show_refusals(cache.releases),
+            name="discovery",
+            watches=[
+                on_edit(cache.registries),
+                Watch(cache.components, lambda _, old, new: discovery.registry_of(old) if old and not new else []),
+            ],
+            all_keys=cache.registries.keys,
+            reconcile=discovery.Discoverer(hub, registries, discovered).reconcile,
             workers=4,
+            group_workers=2,
+            max_backoff=60,
         ),
     ]
     return Feature(
-        provides=None,
+        provides=GraphPlacement(hub, graph, records, watches),
         controllers=controllers,
         rules=[
             Rule(Target, rules.target),
             Rule(Release, rules.release),
             Rule(ComponentVersion, rules.component),
+            Rule(Release, reinstalls.release),
+            Rule(ComponentVersion, reinstalls.component),
             Rule(Registry, rules.registry),
             Rule(ReferenceGrant, rules.grant),
         ],

@@ -3,8 +3,9 @@
 from legation.api import keys, names
 from legation.api.base import Json
 from legation.api.registry import RegistrySpec
-from legation.api.release import Release
-from legation.kube.resources import HELM_RELEASES, OCI_REPOSITORIES
+from legation.api.release import Artifact, Release
+from legation.delivery.selection import depends_on
+from legation.kube.resources import HELM_CHARTS, HELM_RELEASES, HELM_REPOSITORIES, OCI_REPOSITORIES
 from legation.oci.chart import CONTENT_TYPE
 
 NEWEST = {"semver": ">=0.0.0"}
@@ -44,6 +45,22 @@ def pinned_source(release: str, registry: RegistrySpec, url: str, ref: Json, *, 
     return source(names.source(release, url, *ref.values()), registry, url, ref, insecure=insecure)
 
 
+def helm_chart(release: str, registry: RegistrySpec, chart: Artifact) -> tuple[Json, Json]:
+    """A HelmChart and its classic HelmRepository, named as by `pinned_source`. The Registry's login is not for it."""
+    name = names.source(release, chart.repository, chart.chart_name, chart.tag)
+    spec: Json = {"interval": "1h", "url": chart.repository}
+    if chart.target_secret_name:
+        spec["secretRef"] = {"name": chart.target_secret_name}
+    if registry.target_ca_secret_name:
+        spec["certSecretRef"] = {"name": registry.target_ca_secret_name}
+    source_ref = {"kind": HELM_REPOSITORIES.kind, "name": name}
+    wanted = {"interval": "10m", "chart": chart.chart_name, "version": chart.tag, "sourceRef": source_ref}
+    return (
+        HELM_CHARTS.typed({"metadata": {"name": name}, "spec": wanted}),
+        HELM_REPOSITORIES.typed({"metadata": {"name": name}, "spec": spec}),
+    )
+
+
 def own_release(name: str, source: Json, account: str | None) -> Json:
     """Installs the bootstrap or a wrapper, which hold only Flux objects and what they read.
 
@@ -55,12 +72,21 @@ def own_release(name: str, source: Json, account: str | None) -> Json:
     return body
 
 
-def application(name: str, source: Json, account: str | None, release: Release) -> Json:
-    """Installs a Release's own chart."""
+def application(name: str, source: Json, account: str | None, release: Release, *, is_needed: bool) -> Json:
+    """Installs a Release's own chart. One that another `is_needed` for is Ready only once it runs."""
     helm = release.spec.helm
     retry = _RETRY_FOR_TOKEN if release.wants_credential else _RETRY
-    body = _helm_release(name, source, account, wait=helm.wait, retry=retry)
+    wait = helm.wait or (is_needed and not release.wants_credential)
+    body = _helm_release(name, source, helm.service_account_name or account, wait=wait, retry=retry)
     spec = body["spec"]
+    if helm.release_name:
+        spec["releaseName"] = helm.release_name
+    if helm.drift_detection:
+        spec["driftDetection"] = {"mode": "enabled"}
+    if needed := depends_on(release):
+        spec["dependsOn"] = [{"name": names.install(unique_name)} for unique_name in needed]
+    if release.spec.values_from:
+        spec["valuesFrom"] = [reference.wire() for reference in release.spec.values_from]
     # CRDs are applied before Helm checks who owns what, so an install that may yet be refused replaces none.
     spec["install"]["crds"] = "CreateReplace" if helm.take_ownership else "Create"
     spec["upgrade"]["crds"] = "CreateReplace"
@@ -89,7 +115,7 @@ def _helm_release(name: str, source: Json, account: str | None, *, wait: bool, r
     spec = {
         "interval": "10m",
         "releaseName": name,
-        "chartRef": {"kind": OCI_REPOSITORIES.kind, "name": source["metadata"]["name"]},
+        "chartRef": {"kind": source["kind"], "name": source["metadata"]["name"]},
         "install": {**action},
         "upgrade": {**action},
         **({} if wait else {"uninstall": waiting}),

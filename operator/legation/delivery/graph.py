@@ -1,7 +1,7 @@
 """Follows the references between Profiles, bindings, Releases, ComponentVersions and Targets, in the cache."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from legation.api.base import Key
@@ -9,6 +9,7 @@ from legation.api.binding import Profile, ReleaseBinding
 from legation.api.registry import Registry
 from legation.api.release import ComponentVersion, Release
 from legation.api.target import Target
+from legation.delivery.assignment import assigned
 from legation.delivery.selection import Candidate, Installed, Selection, select
 from legation.errors import Waiting
 from legation.hub.context import Hub
@@ -24,7 +25,8 @@ class Graph:
         self.bindings_by_profile = hub.cache.bindings.index(lambda binding: binding.profile_key)
         self.profiles_in = hub.cache.profiles.index(lambda profile: profile.metadata.namespace)
         self.profiles_by_release = hub.cache.profiles.index(lambda profile: profile.release_key)
-        self.releases_by_component = hub.cache.releases.index(lambda release: release.component_key)
+        self._deleted_but_kept: set[Key] = set()
+        hub.cache.releases.listen(self._note_deletion)
 
     def profiles_near(self, namespace: str) -> list[Profile]:
         """The Profiles that could select a Target of this namespace."""
@@ -48,14 +50,15 @@ class Graph:
     def candidates(self, target: Target) -> list[Candidate]:
         return self._resolve(self._references(target))
 
-    def select(self, target: Target, pushed: Mapping[str, Installed]) -> Selection:
+    def select(self, target: Target, pushed: Mapping[str, Installed], handed_over: Collection[str] = ()) -> Selection:
         """A Profile or binding that comes to name a missing Release keeps in place the one that it named before."""
         references = self._references(target)
         missing = {via: key for via, key in references.items() if self._hub.cache.releases.get(key) is None}
         gone = []
         for label, installed in pushed.items():
-            previous = installed.stand_in(label)
-            if previous.key in references.values() or not (via := [v for v in installed.via if v in missing]):
+            if not (via := [v for v in installed.via if v in missing]):
+                continue
+            if (previous := installed.stand_in(label)).key in references.values():
                 continue
             if self._hub.cache.releases.get(previous.key):
                 references |= dict.fromkeys(via, previous.key)
@@ -71,7 +74,24 @@ class Graph:
             for via, key in sorted(missing.items())
         )
         shown = target.status.delivery.releases if target.status.delivery else ()
-        return select([*self._resolve(references), *gone], pushed, dangling, shown)
+        bound = (assigned(self._hub, one, target, pushed.get(one.label)) for one in self._resolve(references))
+        pushed = {label: self._with_keep_on_delete(label, installed) for label, installed in pushed.items()}
+        return select([*bound, *gone], pushed, dangling, shown, handed_over)
+
+    def _with_keep_on_delete(self, label: str, installed: Installed) -> Installed:
+        """It counts even if it has never been rendered, as when the same commit unbinds the Release."""
+        namespace, _, name = label.partition("/")
+        release = self._hub.cache.releases.get((namespace, name))
+        is_kept = release.spec.helm.keep_on_delete if release else (namespace, name) in self._deleted_but_kept
+        return installed.model_copy(update={"keep_on_delete": True}) if is_kept else installed
+
+    def _note_deletion(self, key: Key, old: Release | None, new: Release | None) -> None:
+        self._deleted_but_kept.discard(key)
+        if old and not new and old.spec.helm.keep_on_delete:
+            self._deleted_but_kept.add(key)
+
+    def releases_of(self, target: Target) -> list[Key]:
+        return list(self._references(target).values())
 
     def _references(self, target: Target) -> dict[str, Key]:
         """Profiles are read directly. Waiting for their bindings would uninstall a Release whenever one is late."""

@@ -10,7 +10,7 @@ from legation.api.target import Delivery, RenderedRelease, Target
 from legation.delivery import render
 from legation.delivery.encryption import DeliveryKey
 from legation.delivery.pull_trial import PullLogin, SealedLogin
-from legation.delivery.selection import Candidate, Selection, secret_name
+from legation.delivery.selection import Candidate, Selection, depends_on, secret_name
 from legation.errors import Blocked
 from legation.hub.results import Credential, NoCredential
 from legation.oci import versions
@@ -29,6 +29,7 @@ class PushResult:
     kept: list[tuple[str, Version]]
     """The charts in use, by their path in the registry."""
     superseded: list[tuple[str, Version]]
+    handovers: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Contents:
 
 def repositories_of(target: Target, selection: Selection) -> list[str]:
     """The bootstrap's first, then each wrapper's."""
-    return [target.bootstrap_repository, *map(target.wrapper_repository, selection.chosen)]
+    return [target.bootstrap_repository, *map(target.wrapper_repository, selection.unique_names)]
 
 
 async def publish(
@@ -68,9 +69,9 @@ async def publish(
     Flux uninstalls what a bootstrap leaves out. So a Release that may be `installed` stays in it, even if its wrapper
     can be neither rendered nor found. Flux then leaves it running, and waits for the chart.
     """
-    shown = {entry.name: entry.revision for entry in target.status.delivery.releases} if target.status.delivery else {}
+    shown = {entry.name: entry for entry in target.status.delivery.releases} if target.status.delivery else {}
     spire, key = contents.spire, contents.key
-    bootstrap, *wrappers = paths = repositories_of(target, selection)
+    bootstrap, *_ = paths = repositories_of(target, selection)
     found = {path: versions.among(await client.tags(registry.path(path))) for path in paths}
     if target.takes_over_a_cluster and not found[bootstrap] and selection.problems:
         first = selection.problems[0]
@@ -87,10 +88,16 @@ async def publish(
         await client.push(registry.path(path), make(str(fresh)))
         kept[path] = fresh
 
+    def rendered(unique_name: str, label: str, version: str) -> RenderedRelease:
+        repository = registry.url(target.wrapper_repository(unique_name))
+        return RenderedRelease(name=unique_name, release=label, repository=repository, revision=version)
+
     releases, problems = [], []
     token_revisions: dict[str, str | None] = dict.fromkeys(selection.awaits_credential)
-    for path, (unique_name, candidate) in zip(wrappers, selection.chosen.items(), strict=True):
-        release, chart = candidate.release, candidate.chart
+    needed = {name for candidate in selection.chosen.values() for name in depends_on(candidate.release)}
+    for unique_name, candidate in selection.chosen.items():
+        path, release, chart = target.wrapper_repository(unique_name), candidate.release, candidate.chart
+        number, digest = None, None
         given = contents.credential if release.wants_credential else NoCredential.WITHHELD
         if release.wants_credential:
             token_revisions[unique_name] = None
@@ -114,18 +121,29 @@ async def publish(
                 secret_name=secret_name(release, selection.chosen),
                 key=key,
                 spire=spire if release.wants_spire and not isinstance(spire, Blocked) else None,
+                is_needed=unique_name in needed,
             )
             await settle(path, make, Version())
+            number, digest = candidate.revision, candidate.digest
             if isinstance(given, Credential):
                 token_revisions[unique_name] = str(kept[path])
         elif found[path]:
             kept[path] = found[path][-1]
         elif unique_name not in installed and unique_name not in shown and not target.takes_over_a_cluster:
             continue
-        revision = str(kept.get(path) or shown.get(unique_name) or Version())
-        releases.append(
-            RenderedRelease(name=unique_name, release=candidate.label, repository=registry.url(path), revision=revision)
+        last = shown.get(unique_name)
+        entry = rendered(unique_name, candidate.label, str(kept.get(path) or (last.revision if last else Version())))
+        is_unchanged = last and (last.release, last.revision) == (entry.release, entry.revision)
+        if number is None and last and is_unchanged and not candidate.awaits_stage:
+            number, digest = last.release_revision, last.release_digest
+        releases.append(entry.model_copy(update={"release_revision": number, "release_digest": digest}))
+    leaving = []
+    for unique_name in selection.leaving:
+        path = target.wrapper_repository(unique_name)
+        await settle(
+            path, partial(render.handover, target.wrapper_chart(unique_name), unique_name=unique_name), Version()
         )
+        leaving.append(rendered(unique_name, "", str(kept[path])))
     agents = {
         name: c.release.spec.target_namespace for name, c in selection.chosen.items() if c.release.wants_credential
     }
@@ -135,6 +153,7 @@ async def publish(
         target=target,
         registry=registry,
         releases=releases,
+        leaving=leaving,
         offer=contents.offer,
         agents=agents,
         charts=charts,
@@ -148,4 +167,5 @@ async def publish(
         pushed=fresh in kept.values(),
         kept=[(registry.path(path), version) for path, version in kept.items()],
         superseded=[(path, version) for path, newest in kept.items() for version in found[path] if version < newest],
+        handovers={entry.name: entry.revision for entry in leaving},
     )

@@ -1,7 +1,7 @@
 """The reconciler of each Target's charts.
 
-Watches: Targets, everything that chooses their Releases, their Registries and delivery keys, the credential that the
-Target reconciler publishes, and SPIRE's bundle. `watches.py` has the mappings.
+Watches: Targets, everything that chooses their Releases, the rollouts' records, their Registries and delivery keys, the
+credential that the Target reconciler publishes, and SPIRE's bundle. `watches.py` has the mappings.
 
 Writes: charts in the registry, the delivery record and the delivery key, and a result that the Target reconciler puts
 into the status.
@@ -116,7 +116,7 @@ class DeliveryReconciler:
         self, target: Target, registry_key: Key, credential: Credential | NoCredential, inputs: RenderInputs
     ) -> datetime:
         record = self._records.of(target.key) or DeliveryRecord(target=target.key)
-        selection = self._graph.select(target, record.releases)
+        selection = self._graph.select(target, record.releases, self._handed_over(target))
         dropped = {installed.unique_name for installed in record.releases.values()} - selection.chosen.keys()
         if dropped and await self._is_being_deleted(target):
             return self._hub.now() + _SWEEP_RETRY
@@ -140,8 +140,9 @@ class DeliveryReconciler:
         record = _with_intent(record, location, selection, contents).but(sealed_login=sealed)
         await self._records.write(record)
 
-        stored = [target.status.delivery.version] if target.status.delivery else []
-        floor = max(versions.among([record.floor, *stored]))
+        last = self._hub.results.deliveries.get(target.key)
+        known = filter(None, (target.status.delivery, last[2].delivery if last else None))
+        floor = max(versions.among([record.floor, *(delivery.version for delivery in known)]))
         installed = {release.unique_name for release in record.releases.values()}
         published = await publishing.publish(client, registry.spec, target, selection, contents, installed, floor)
         if published.pushed:
@@ -152,7 +153,7 @@ class DeliveryReconciler:
         condition = _condition(selection, credential, published)
         problem = readers.key_problem(target, now_read_by, inputs.joined)
         delivery = published.delivery.model_copy(update={"credential_form": now_read_by.form})
-        result = DeliveryResult(inputs, condition, delivery, published.token_revisions, problem)
+        result = DeliveryResult(inputs, condition, delivery, published.token_revisions, problem, published.handovers)
         self._hub.results.deliveries.set(target, result)
 
         try:
@@ -162,8 +163,17 @@ class DeliveryReconciler:
             return self._hub.now() + _SWEEP_RETRY  # the charts are delivered; only the tidying is owed
         if (await self._sweeper.sweep(record, location, published.kept)).places != (location,):
             return self._hub.now() + _SWEEP_RETRY
+        if self._handed_over(target):
+            return self._hub.now()
         spread = int(names.digest(target.metadata.uid), 16) % (_RECHECK_SECONDS // 3)
         return self._hub.now() + timedelta(seconds=_RECHECK_SECONDS - spread)
+
+    def _handed_over(self, target: Target) -> list[str]:
+        """The uniqueNames whose last wrapper the cluster has installed, so that it can go."""
+        result, report = self._hub.results.deliveries.get(target.key), self._hub.cache.reports.get(target.key)
+        installed = {(state.name, state.revision) for state in report.releases if not state.problem} if report else ()
+        pushed = result[2].handovers if result else {}
+        return [name for name, version in pushed.items() if (names.handover(name), version) in installed]
 
     async def _key_for(self, target: Target) -> DeliveryKey | Blocked | None:
         mints_tokens = self._hub.results.hub_digest.value is not None

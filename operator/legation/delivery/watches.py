@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from legation.api import conditions, keys
+from legation.api import conditions, keys, names
 from legation.api.base import Key
 from legation.api.grant import ReferenceGrant
 from legation.api.registry import Registry
 from legation.api.target import Target
 from legation.delivery.graph import Graph
 from legation.hub.cache import Cache
-from legation.hub.reports import join_state
+from legation.hub.reports import ReportSummary, join_state
+from legation.hub.rollout_records import RolloutRecord
+from legation.hub.secret_store import Stored
 from legation.hub.watches import on_edit
 from legation.kube.controller import Watch
 
@@ -27,7 +29,7 @@ class Watches:
             on_edit(cache.registries, lambda registry: cache.targets_by_registry.keys(registry.key)),
             Watch(cache.registries, lambda key, old, new: self._users_of(key) if _recovered(old, new) else ()),
             on_edit(cache.grants, self._users_of_granted_registries),
-            Watch(cache.reports, lambda key, old, new: [key] if join_state(old) != join_state(new) else []),
+            Watch(cache.reports, lambda key, old, new: [key] if _for_charts(old) != _for_charts(new) else []),
         ]
 
     def of_bindings(self) -> list[Watch[Any]]:
@@ -58,7 +60,23 @@ class Watches:
         ]
 
     def of_releases(self) -> list[Watch[Any]]:
-        return self._of_release(lambda key: [key])
+        return [
+            *self._of_release(lambda key: [key]),
+            on_edit(self._cache.profiles, lambda profile: [profile.release_key]),
+            on_edit(self._cache.bindings, lambda binding: [] if binding.profile_key else [binding.release_key]),
+            on_edit(self._cache.grants, lambda _: self._cache.releases.keys()),
+        ]
+
+    def reassigned(self, _: Key, old: Stored[RolloutRecord] | None, new: Stored[RolloutRecord] | None) -> list[Key]:
+        """The Targets that a rollout's record now gives another revision."""
+        if (either := new or old) is None:
+            return []
+        keys = self._graph.targets_of_release(either.value.release)
+        if old is None or new is None:
+            return list(keys)
+        before, after = old.value.revisions_for(), new.value.revisions_for()
+        targets = ((one.key, one.metadata.labels) for one in filter(None, map(self._cache.targets.get, keys)))
+        return [target[0] for target in targets if before(*target) != after(*target)]
 
     def _of_selection(self, to_keys: Callable[[Iterable[Key]], Iterable[Key]]) -> list[Watch[Any]]:
         """Watches on whatever decides which Releases a Target gets. `to_keys` is given the affected Targets."""
@@ -73,7 +91,7 @@ class Watches:
 
     def _of_release(self, to_keys: Callable[[Key], Iterable[Key]]) -> list[Watch[Any]]:
         """Watches on a Release and on what it refers to. `to_keys` is given each affected Release."""
-        cache, by_component = self._cache, self._graph.releases_by_component
+        cache, by_component = self._cache, self._cache.releases_by_component
 
         def for_each(releases: Iterable[Key]) -> list[Key]:
             return [key for release in releases for key in to_keys(release)]
@@ -107,6 +125,12 @@ def _relevant(target: Target | None) -> object:
     meta = target.metadata
     notes = {name: text for name, text in meta.annotations.items() if name not in (keys.ROTATE, keys.CREDENTIAL)}
     return meta.uid, meta.generation, meta.deletion_timestamp, meta.labels, notes
+
+
+def _for_charts(report: ReportSummary | None) -> object:
+    """The part of a report that a Target's charts depend on."""
+    states = report.releases if report else ()
+    return join_state(report), [state for state in states if state.name.endswith(names.HANDOVER_SUFFIX)]
 
 
 def _recovered(old: Registry | None, new: Registry | None) -> bool:

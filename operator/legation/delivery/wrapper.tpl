@@ -6,7 +6,7 @@ second release that has the same ones.
 {{- $home := .Release.Namespace }}
 {{- $file := "objects/1.json" }}
 {{- $wanted := .Files.Get $file | fromJson }}
-{{- $name := $wanted.metadata.name }}
+{{- $name := $wanted.spec.releaseName }}
 {{- $namespace := $wanted.spec.targetNamespace | default $home }}
 {{- $adopts := not $wanted.spec.install.disableTakeOwnership }}
 {{- $handOver := "Suspend and then delete it, which leaves its application running, and set the Release's helm.takeOwnership" }}
@@ -39,14 +39,14 @@ second release that has the same ones.
 {{- end }}
 
 {{- /* Flux uninstalls a release whose storage namespace changes, so an installed one keeps its own. */}}
-{{- $own := lookup $wanted.apiVersion $wanted.kind $home $name }}
+{{- $own := lookup $wanted.apiVersion $wanted.kind $home $wanted.metadata.name }}
 {{- $ownStorage := ternary (dig "spec" "storageNamespace" $home $own) "" (not (empty $own)) }}
-{{- $stays := and $own (eq (dig "spec" "targetNamespace" $home $own) $namespace) }}
+{{- $stays := and $own (eq (dig "spec" "targetNamespace" $home $own) $namespace) (eq (dig "spec" "releaseName" $name $own) $name) }}
 {{- $storage := ternary $ownStorage $home (not (empty $stays)) }}
 
 {{- if not (and $stays (dig "status" "history" list $own)) }}
   {{- range (lookup $wanted.apiVersion $wanted.kind "" "").items }}
-    {{- $isOwn := and (eq .metadata.namespace $home) (eq .metadata.name $name) }}
+    {{- $isOwn := and (eq .metadata.namespace $home) (eq .metadata.name $wanted.metadata.name) }}
     {{- $called := .spec.releaseName | default (list .spec.targetNamespace .metadata.name | compact | join "-") }}
     {{- $sameObjects := eq (.spec.targetNamespace | default .metadata.namespace) $namespace }}
     {{- $sameRecords := eq (.spec.storageNamespace | default .metadata.namespace) $home }}
@@ -66,7 +66,7 @@ second release that has the same ones.
     {{- end }}
     {{- if ne (get $last "status") "uninstalled" }}
       {{- if not $adopts }}
-        {{- fail (printf "Helm release %s/%s exists and is not Legation's. Set the Release's helm.takeOwnership to upgrade it in place, or change its uniqueName" $place $name) }}
+        {{- fail (printf "Helm release %s/%s exists and is not Legation's. Set the Release's helm.takeOwnership to upgrade it in place, or give it another helm.releaseName" $place $name) }}
       {{- end }}
       {{- $storage = $place }}
     {{- end }}

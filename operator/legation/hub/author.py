@@ -37,6 +37,9 @@ class Author:
     async def may_approve(self, change: Key) -> bool:
         return await self._may(keys.APPROVE_VERB, keys.GROUP, ClusterChange.plural, change)
 
+    async def may_approve_stage(self, release: Key) -> bool:
+        return await self._may(keys.APPROVE_VERB, keys.GROUP, Release.plural, release)
+
     async def may_get_config_map(self, config_map: Key) -> bool:
         return await self._may("get", "", "configmaps", config_map)
 

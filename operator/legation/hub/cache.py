@@ -28,7 +28,7 @@ from legation.hub.resources import resource_of
 from legation.kube.client import Client
 from legation.kube.handler_informer import HandlerInformer
 from legation.kube.informer import Informer
-from legation.kube.resources import Resource
+from legation.kube.resources import Resource, key_of
 
 T = TypeVar("T")
 Kind = TypeVar("Kind", bound=Object)
@@ -46,10 +46,12 @@ class Cache:
         self.targets = self._fed_by_kopf(Target)
         self.releases = self._fed_by_kopf(Release)
         self.hosts = self._fed_by_kopf(AgentHost)
-        self.reports = self._add(
-            HandlerInformer(
-                client, resource_of(TargetReport), lambda body: ReportSummary.read(body, clock(), workloads=workloads)
-            )
+
+        def read_report(body: Json) -> ReportSummary:
+            return ReportSummary.read(body, clock(), self.reports.get(key_of(body)), workloads=workloads)
+
+        self.reports: HandlerInformer[ReportSummary] = self._add(
+            HandlerInformer(client, resource_of(TargetReport), read_report)
         )
         self.registries = self._watch_kind(Registry)
         self.components = self._watch_kind(ComponentVersion)
@@ -67,6 +69,7 @@ class Cache:
         self.hosts_by_class = self.hosts.index(lambda host: host.class_key)
         self.targets_in = self.targets.index(lambda target: target.metadata.namespace)
         self.targets_by_registry = self.targets.index(lambda target: target.registry_key)
+        self.releases_by_component = self.releases.index(lambda release: release.component_key)
         self.grants_in = self.grants.index(lambda grant: grant.metadata.namespace)
 
     def watch(self, resource: Resource, parse: Callable[[Json], T], selector: str) -> Informer[T]:

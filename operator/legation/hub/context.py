@@ -8,6 +8,7 @@ from legation.hub.grants import Grants
 from legation.hub.heartbeats import Heartbeats
 from legation.hub.host_records import HostRecords
 from legation.hub.results import Results
+from legation.hub.rollout_records import RolloutRecords
 from legation.hub.run_records import RunRecords
 from legation.hub.status import StatusWriter
 from legation.kube.client import Client
@@ -41,3 +42,4 @@ class Hub:
         self.host_records = HostRecords(self.cache)
         self.heartbeats = Heartbeats(self.cache)
         self.run_records = RunRecords(self.cache)
+        self.rollouts = RolloutRecords(self.cache)

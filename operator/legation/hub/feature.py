@@ -26,8 +26,8 @@ class Mutation(Generic[Kind]):
     """A mutating admission rule."""
 
     kind: type[Kind]
-    annotations: Callable[[Author, Kind, Kind | None], Mapping[str, str]]
-    """Returns the annotations to write over whatever was sent."""
+    annotations: Callable[[Author, Kind, Kind | None], Mapping[str, str | None]]
+    """Returns the annotations to write over whatever was sent. None removes one."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What features publish for each other. Each store has one publisher, and the others watch it.
 
 credentials ── credentials ──► delivery ── deliveries, withdrawals ──► credentials, which writes the status
+                                     └─────── deliveries ───────────────► rollouts
 """
 
 from collections.abc import Mapping
@@ -58,6 +59,8 @@ class DeliveryResult:
     token_revisions: Mapping[str, str | None] = field(default_factory=dict)
     """For each annotated Release's uniqueName, the revision that has the credential, or None if none has."""
     key_problem: Condition | None = None
+    handovers: Mapping[str, str] = field(default_factory=dict)
+    """For each Release that is being left running, by uniqueName, the version of its last wrapper chart."""
 
 
 class Withdrawal(Model):

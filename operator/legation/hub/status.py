@@ -46,26 +46,27 @@ class StatusWriter:
 
     async def write(
         self, store: Store[R], subject: R, fresh: Iterable[Condition], *, now: datetime | None = None, **fields: object
-    ) -> None:
-        """Write the status if it changed, and post an event for each condition that broke or recovered."""
+    ) -> bool:
+        """Write the status if it changed, and say so. An event is posted for each condition that broke or recovered."""
         if subject.key in store.unreadable:
             fresh = _replacing_ready(fresh, _UNREADABLE)
         known, generation = subject.status, subject.metadata.generation
         stamped = conditions.stamped(known, fresh, generation=generation, now=now or self._clock())
         status = known.model_copy(update={"observed_generation": generation, "conditions": stamped, **fields})
         if status == known:
-            return
+            return False
         try:
             body = await store.client.replace_status(store.resource, subject.key, subject.metadata.uid, status.wire())
         except ApiError as error:
             if error.status == 404:
-                return
+                return False
             raise
         store.update(body)
         details = [condition for condition in stamped if condition.type not in _SUMMARIES]
         for new in details or stamped:
             if _deserves_event(known.condition(new.type), new):
                 self.event(subject, new.reason, new.message, warning=not new.holds)
+        return True
 
     def event(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
         reference = {**subject.reference(), "namespace": subject.metadata.namespace}

@@ -67,4 +67,6 @@ MUTATING_CONFIGURATIONS = Resource(
     "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
 )
 HELM_RELEASES = Resource("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases")
+HELM_CHARTS = Resource("source.toolkit.fluxcd.io/v1", "HelmChart", "helmcharts")
+HELM_REPOSITORIES = Resource("source.toolkit.fluxcd.io/v1", "HelmRepository", "helmrepositories")
 OCI_REPOSITORIES = Resource("source.toolkit.fluxcd.io/v1", "OCIRepository", "ocirepositories")

@@ -46,10 +46,10 @@ class RegistryClient:
     async def ping(self) -> None:
         self._expect(await self._call("GET", self._origin / "v2/", Scope()), 200, "answer at /v2/")
 
-    async def tags(self, repository: str) -> list[str]:
+    async def tags(self, repository: str, actions: str = "pull,push") -> list[str]:
         url, tags = self._url(repository, "tags/list"), list[str]()
         for _ in range(_MAX_TAG_PAGES):
-            answer = await self._call("GET", url, _scope(repository))
+            answer = await self._call("GET", url, _scope(repository, actions))
             if answer.status == 404:
                 break
             self._expect(answer, 200, f"list {repository}")

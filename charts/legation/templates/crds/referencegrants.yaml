@@ -51,12 +51,15 @@ spec:
                       enum:
                       - solar.opendefense.cloud
                     kind:
-                      description: The kind that may refer.
+                      description: The kind that may refer. The last two exist only in SolAr, so an entry for them grants
+                        nothing.
                       enum:
                       - Profile
                       - ReleaseBinding
                       - Release
                       - Target
+                      - RegistryBinding
+                      - RenderArtifact
                       type: string
                     namespace:
                       description: The namespace that it may refer from.

@@ -44,6 +44,8 @@ def load(content: bytes, revision: str) -> Chart:
 
 
 def _with_digest(version: str, revision: str) -> str:
+    if "sha256:" not in revision:  # it is from a HelmChart
+        return version
     tag = revision.rpartition("@")[0]
     if (own := _without_build(version)) is None:
         raise Blocked("ChartMutateError", f"invalid chart version {version}")

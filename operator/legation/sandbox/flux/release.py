@@ -23,6 +23,7 @@ _UNSUPPORTED = (
     *("valuesFrom.targetPath", "dependsOn.readyExpr", "driftDetection.ignore", "upgrade.preserveValues"),
     "install.skipCRDs",
 )
+_SOURCES = {resource.kind: resource for resource in (resources.OCI_REPOSITORIES, resources.HELM_CHARTS)}
 _PREREQUISITES = ("DependencyNotReady", "ArtifactFailed", "SourceNotReady", "ValuesError")
 
 
@@ -128,10 +129,10 @@ class Releases:
     async def _artifact(self, release: FluxObject) -> Json:
         """A source that fails to fetch is still good for its last artifact, as long as its spec has not changed."""
         key = source_key(release.body)
-        if (kind := release.spec["chartRef"]["kind"]) != resources.OCI_REPOSITORIES.kind:
+        if (resource := _SOURCES.get(kind := release.spec["chartRef"]["kind"])) is None:
             raise Blocked("NotImplemented", f"the stand-in for Flux does not implement {kind}")
-        if (source := await self._client.get(resources.OCI_REPOSITORIES, key)) is None:
-            name = f'OCIRepository.source.toolkit.fluxcd.io "{key[1]}"'
+        if (source := await self._client.get(resource, key)) is None:
+            name = f'{kind}.source.toolkit.fluxcd.io "{key[1]}"'
             raise Blocked("ArtifactFailed", f"could not get Source object: {name} not found")
         ready = condition_of(source, "Ready")
         if ready.get("status") == "False" and (holds(source, "Stalled") or not _is_observed(source)):
@@ -142,7 +143,7 @@ class Releases:
             why = "does not have an artifact"
         else:
             return dict(source["status"]["artifact"])
-        raise _WaitingError("SourceNotReady", f"OCIRepository '{'/'.join(key_of(source))}' is not ready: {why}")
+        raise _WaitingError("SourceNotReady", f"{kind} '{'/'.join(key_of(source))}' is not ready: {why}")
 
     def _account(self, release: FluxObject) -> str:
         return str(release.spec.get("serviceAccountName", self._default_account))

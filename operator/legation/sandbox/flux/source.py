@@ -10,15 +10,16 @@ from legation.api import times
 from legation.errors import Blocked
 from legation.kube import resources
 from legation.kube.client import Client
-from legation.kube.resources import Json, Key
+from legation.kube.resources import Json, Key, Resource
 from legation.oci.chart import digest_of
 from legation.sandbox.flux.objects import FluxObject, after, unsupported
 from legation.sandbox.flux.registry import Repository
 
-_UNSUPPORTED = ("verify", "proxySecretRef", "serviceAccountName", "ignore", "ref.semverFilter")
-
 
 class Sources:
+    resource: Resource = resources.OCI_REPOSITORIES
+    unsupported: tuple[str, ...] = ("verify", "proxySecretRef", "serviceAccountName", "ignore", "ref.semverFilter")
+
     def __init__(self, client: Client, storage: Path) -> None:
         self._client = client
         self._storage = storage
@@ -29,9 +30,9 @@ class Sources:
         return path.read_bytes() if path.exists() else None
 
     async def reconcile(self, key: Key) -> datetime | None:
-        if (body := await self._client.get(resources.OCI_REPOSITORIES, key)) is None:
+        if (body := await self._client.get(self.resource, key)) is None:
             return None
-        source = FluxObject(self._client, resources.OCI_REPOSITORIES, body)
+        source = FluxObject(self._client, self.resource, body)
         await source.set_finalizer(present=not source.is_deleted)
         if source.is_deleted:
             shutil.rmtree(self._storage.joinpath(*key), ignore_errors=True)
@@ -50,7 +51,7 @@ class Sources:
             await source.finish()
 
     async def _refresh(self, source: FluxObject) -> datetime | None:
-        if refusal := unsupported(source.spec, _UNSUPPORTED):
+        if refusal := unsupported(source.spec, self.unsupported):
             source.refuse(refusal)
             return None
         if "artifact" not in source.status or self.content(source.status["artifact"]) is None:
@@ -59,7 +60,7 @@ class Sources:
             source.mark("Reconciling", "True", "Progressing", "building artifact")
             source.mark("Ready", "Unknown", "Progressing", "building artifact")
             await source.save()
-        timeout = source.spec["timeout"]
+        timeout = source.spec.get("timeout", "60s")
         try:
             async with asyncio.timeout(times.parse_duration(timeout).total_seconds()):
                 revision = await self._fetch(source)

@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from legation.kube.client import Client
 from legation.kube.informer import Informer
 from legation.kube.queue import WorkQueue
 from legation.kube.resources import Json, Key
+from legation.sandbox.flux.helm_charts import HelmCharts
 from legation.sandbox.flux.objects import holds, needs_reconcile
 from legation.sandbox.flux.relay import Relay
 from legation.sandbox.flux.release import Releases, source_key
@@ -36,7 +38,7 @@ async def run(settings: Settings) -> None:
     times.duration_setting("--requeue-dependency", settings.requeue_dependency, "1s", "24h")
     async with await Client.from_file(settings.kubeconfig) as client, Relay.serving(settings.kubeconfig) as relay:
         with tempfile.TemporaryDirectory() as scratch:
-            sources = Sources(client, (settings.storage_path or Path(scratch)).absolute())
+            sources = Sources(client, storage := (settings.storage_path or Path(scratch)).absolute())
             releases = Releases(
                 client,
                 relay,
@@ -44,43 +46,49 @@ async def run(settings: Settings) -> None:
                 default_account=settings.default_service_account,
                 requeue_dependency=settings.requeue_dependency,
             )
-            await _Watches(client, sources, releases, workers=settings.concurrent, backoff=backoff).run()
+            kinds = sources, HelmCharts(client, storage)
+            await _Watches(client, kinds, releases, workers=settings.concurrent, backoff=backoff).run()
 
 
 class _Watches:
-    def __init__(self, client: Client, sources: Sources, releases: Releases, *, workers: int, backoff: float) -> None:
-        self._sources: Informer[Json] = Informer(client, resources.OCI_REPOSITORIES, dict)
+    def __init__(
+        self, client: Client, sources: Sequence[Sources], releases: Releases, *, workers: int, backoff: float
+    ) -> None:
+        self._sources: dict[Informer[Json], WorkQueue] = {}
+        for kind in sources:
+            store: Informer[Json] = Informer(client, kind.resource, dict)
+            queue = WorkQueue(
+                kind.resource.kind, kind.reconcile, store.keys, workers=_SOURCE_WORKERS, max_backoff=backoff
+            )
+            store.listen(partial(self._source_changed, queue))
+            self._sources[store] = queue
         self._releases: Informer[Json] = Informer(client, resources.HELM_RELEASES, dict)
         self._values: list[Informer[Json]] = [
             Informer(client, resource, dict, labelSelector=_WATCHED_VALUES)
             for resource in (resources.SECRETS, resources.CONFIG_MAPS)
         ]
-        self._source_queue = WorkQueue(
-            "OCIRepository", sources.reconcile, self._sources.keys, workers=_SOURCE_WORKERS, max_backoff=backoff
-        )
         self._release_queue = WorkQueue(
             "HelmRelease", releases.reconcile, self._releases.keys, workers=workers, max_backoff=backoff
         )
-        self._sources.listen(self._source_changed)
         self._releases.listen(self._release_changed)
         for store in self._values:
             store.listen(partial(self._values_changed, store.resource.kind))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for queue in (self._source_queue, self._release_queue):
+            for queue in (*self._sources.values(), self._release_queue):
                 tasks.create_task(queue.run())
-            for store in (self._sources, self._releases, *self._values):
+            for store in (*self._sources, self._releases, *self._values):
                 tasks.create_task(store.run())
 
     def _release_changed(self, key: Key, old: Json | None, new: Json | None) -> None:
         if needs_reconcile(old, new):
             self._release_queue.add(key)
 
-    def _source_changed(self, key: Key, old: Json | None, new: Json | None) -> None:
+    def _source_changed(self, queue: WorkQueue, key: Key, old: Json | None, new: Json | None) -> None:
         """A release hears of a new artifact or a recovery. It does not hear that its source has begun to fail."""
         if needs_reconcile(old, new):
-            self._source_queue.add(key)
+            queue.add(key)
         if old is None or new is None or not (revision := _revision(new)):
             return
         if revision == _revision(old) and (holds(old, "Ready") or not holds(new, "Ready")):

@@ -1,0 +1,56 @@
+"""Answers what rollouts asks of delivery, from the cache."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from legation.api.base import Key
+from legation.api.release import Artifact, Release
+from legation.api.target import Target
+from legation.delivery.graph import Graph
+from legation.delivery.records import DeliveryRecords
+from legation.delivery.selection import rank
+from legation.delivery.watches import Watches
+from legation.errors import Blocked
+from legation.hub.context import Hub
+from legation.kube.controller import Watch
+
+
+class GraphPlacement:
+    def __init__(self, hub: Hub, graph: Graph, records: DeliveryRecords, watches: Watches) -> None:
+        self._hub = hub
+        self._graph = graph
+        self._records = records
+        self._watches = watches
+
+    def chart_of(self, release: Release) -> tuple[str, Artifact]:
+        candidate = self._graph.candidate(release)
+        if isinstance(candidate.chart, Blocked):
+            raise candidate.chart
+        return candidate.unique_name or "", candidate.chart
+
+    def targets_of(self, release: Release) -> list[Target]:
+        graph, cache = self._graph, self._hub.cache
+        found = {
+            t.key: t for profile in graph.profiles_by_release[release.key] for t in graph.targets_of_profile(profile)
+        }
+        for binding in graph.bindings_by_release[release.key]:
+            is_own = binding.profile_key is None and self._hub.grants.may_refer(binding, Target, binding.target_key)
+            if is_own and (target := cache.targets.get(binding.target_key)):
+                found[target.key] = target
+        return [found[key] for key in sorted(found) if found[key].registry_key]
+
+    def releases_of(self, target: Target) -> list[Key]:
+        return self._graph.releases_of(target)
+
+    def is_superseded(self, release: Release, target: Target) -> bool:
+        own = self._graph.candidate(release).unique_name
+        rivals = (other.release for other in self._graph.candidates(target) if own and other.unique_name == own)
+        return any(rank(rival) < rank(release) for rival in rivals)
+
+    def obstacle(self, release: Release, target: Target) -> Blocked | None:
+        record = self._records.of(target.key)
+        chosen = self._graph.select(target, record.releases if record else {}).chosen.values()
+        return next((candidate.obstacle for candidate in chosen if candidate.release.key == release.key), None)
+
+    def watches(self) -> Sequence[Watch[Any]]:
+        return self._watches.of_releases()
