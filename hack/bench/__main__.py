@@ -2,11 +2,11 @@ import os
 import platform
 import sys
 
-from hack.bench import charts, console, credentials, deadlines, entries, handover, hosts, rotation, runs
+from hack.bench import charts, console, credentials, deadlines, entries, handover, hosts, rollout, rotation, runs
 
 BENCHMARKS = {
     module.__name__.rpartition(".")[2]: module.measure
-    for module in (credentials, rotation, hosts, handover, charts, deadlines, entries, runs, console)
+    for module in (credentials, rotation, rollout, hosts, handover, charts, deadlines, entries, runs, console)
 }
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

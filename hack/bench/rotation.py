@@ -1,18 +1,15 @@
 """Rotating 1,000 Targets with chart delivery, against a bare script, and what else gets done in the midst of it."""
 
 import asyncio
-import secrets
 import statistics
 import time
-from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
 
-import aiohttp
 import uvloop
 
 from hack.bench import bare
 from hack.bench.deadlines import revocation_delay
+from hack.bench.fleet import ANNOTATED, DELIVERED, TARGETS, Fleet, bare_pushes, bind_agent, prove
 from hack.bench.rig import (
     Figure,
     Hub,
@@ -25,102 +22,23 @@ from hack.bench.rig import (
     until,
     writes,
 )
-from legation.api import keys, kubeconfig, names, times
-from legation.api.base import Json, Key
-from legation.api.binding import Profile
+from legation.api import keys, names
+from legation.api.base import Json
 from legation.api.grant import ReferenceGrant
 from legation.api.registry import Registry
-from legation.api.release import ComponentVersion, Release
-from legation.api.report import TargetReport
+from legation.api.release import Release
 from legation.api.target import Target
 from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.kube.client import Client
-from legation.kube.informer import Informer
-from legation.kube.secrets import decode
-from legation.oci.chart import MANIFEST_TYPE, Chart, digest_of, pack
 from legation.sandbox.hub import Sandbox
 
-TARGETS, REVOCATIONS = 1000, 100
-_ANNOTATED = {keys.TARGET_CREDENTIAL: "true"}
-_DELIVERED = {"renderRegistryRef": {"name": "deploy", "namespace": "default"}}
-
-
-async def _prove(api: bare.Api, target: Target, token: str) -> None:
-    """What an agent reports once its chart has arrived."""
-    claims, path = kubeconfig.read_claims(token), resource_of(TargetReport).path(*target.key)
-    rendered = target.status.delivery.releases if target.status.delivery else ()
-    spec = {
-        "lastReportTime": times.stamp(times.now()),
-        "heartbeatSeconds": 3600,
-        "credentialID": claims and claims.id,
-        "releases": [{"name": release.name, "revision": release.revision, "ready": True} for release in rendered],
-    }
-    await api.send("PUT", path, {**await api.send("GET", path, token=token), "spec": spec}, token)
-
-
-class _Fleet:
-    """The Targets `t<n>`, whose Flux and agents answer each new chart at once."""
-
-    def __init__(self, sandbox: Sandbox, hub: Hub, api: bare.Api) -> None:
-        self.sandbox, self.hub, self.api = sandbox, hub, api
-        self.names = [f"t{number}" for number in range(TARGETS)]
-        self.store = Informer(hub.client, resource_of(Target), Target.model_validate, hub.namespace)
-        self._arrived: asyncio.Queue[Target] = asyncio.Queue()
-        self.minted: defaultdict[int, set[Key]] = defaultdict(set)
-        """By a Secret's number: who has had it."""
-        self.settled: defaultdict[int, set[Key]] = defaultdict(set)
-        """And who has had it delivered, with no older one left."""
-        self.store.listen(self._changed)
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(work) for work in (self.store.run(), *(self._answer() for _ in range(16)))]
-            yield
-            for task in tasks:
-                task.cancel()
-
-    async def settle(self, serial: int) -> None:
-        async def done() -> bool:
-            return len(self.settled[serial]) == TARGETS
-
-        await until(done, 0.1)
-
-    async def ask_to_rotate(self, serial: int) -> None:
-        """One after another, as `kubectl annotate --all` does."""
-        for name in self.names:
-            await self.hub.annotate(Target, name, keys.ROTATE, str(serial))
-
-    def _changed(self, key: Key, old: Target | None, new: Target | None) -> None:
-        if new is None or key[1][0] != "t" or (held := new.status.agent_credential) is None:
-            return
-        self.minted[serial := int(held.secret_name.rpartition("-")[2])].add(key)
-        if (delivery := new.status.delivery) and delivery.releases:
-            if old is None or old.status.delivery != delivery:
-                self._arrived.put_nowait(new)
-            if not held.previous:
-                self.settled[serial].add(key)
-
-    async def _answer(self) -> None:
-        while True:
-            target = await self._arrived.get()
-            held = target.status.agent_credential
-            secret = await self.api.send("GET", resources.SECRETS.path(target.key[0], held.secret_name if held else ""))
-            await _prove(self.api, target, decode(secret)["token"].decode())
-
-
-async def _bind_agent(hub: Hub, registry: str) -> None:
-    chart = {"repository": f"{registry}/charts/agent", "tag": "0.1.0", "insecure": True}
-    component = {"componentRef": {"name": "agent"}, "tag": "0.1.0", "resources": {"chart": chart}}
-    await hub.create(ComponentVersion, "agent", {**component, "entrypoint": {"resourceName": "chart"}})
-    await hub.create(Release, "agent", {"componentVersionRef": {"name": "agent"}}, annotations=_ANNOTATED)
-    await hub.create(Profile, "agent", {"releaseRef": {"name": "agent"}, "targetSelector": {}})
+REVOCATIONS = 100
 
 
 async def _admission(hub: Hub) -> float:
     """A dry run of a write that needs the webhook, and the webhook an access review."""
-    body: Json = {"metadata": {"name": "probe", "annotations": _ANNOTATED}}
+    body: Json = {"metadata": {"name": "probe", "annotations": ANNOTATED}}
     body = resource_of(Release).typed({**body, "spec": {"componentVersionRef": {"name": "agent"}}})
     await asyncio.sleep(0.05)
     began = time.monotonic()
@@ -128,7 +46,7 @@ async def _admission(hub: Hub) -> float:
     return time.monotonic() - began
 
 
-async def _in_the_midst(fleet: _Fleet, quiet: Hub) -> list[Figure]:
+async def _in_the_midst(fleet: Fleet, quiet: Hub) -> list[Figure]:
     hub = fleet.hub
     tokens = [await hub.token_of(f"r{number}") for number in range(REVOCATIONS)]
     idle, busy, delays = [await _admission(hub) for _ in range(200)], list[float](), list[float]()
@@ -146,7 +64,7 @@ async def _in_the_midst(fleet: _Fleet, quiet: Hub) -> list[Figure]:
     async def newcomer() -> tuple[float, int]:
         await fleet.ask_to_rotate(3)
         began = time.monotonic()
-        await quiet.create(Target, "newcomer", _DELIVERED)
+        await quiet.create(Target, "newcomer", DELIVERED)
 
         async def delivered() -> bool:
             return bool((await quiet.status(Target, "newcomer", "delivery")).get("releases"))
@@ -179,54 +97,26 @@ async def _in_the_midst(fleet: _Fleet, quiet: Hub) -> list[Figure]:
     ]
 
 
-async def _bare(fleet: _Fleet, serial: int) -> float:
-    """The charts are packed beforehand, at their real size."""
-    api, targets = fleet.api, [fleet.store["default", name] for name in fleet.names]
-    charts = {
-        (target.key, path): pack({"name": "bare", "version": "1.0.0"}, {"content": secrets.token_bytes(size)})
-        for target in targets
-        for path, size in (
-            (names.wrapper_repository(*target.key, "agent"), 2500),
-            (names.bootstrap_repository(*target.key), 600),
-        )
-    }
-    async with aiohttp.ClientSession(f"http://{fleet.sandbox.registry}", raise_for_status=True) as registry:
-
-        async def call(method: str, path: str, data: bytes | None = None, **headers: str) -> aiohttp.ClientResponse:
-            response = await registry.request(method, path, data=data, headers=headers)
-            await response.read()
-            return response
-
-        async def replace(path: str, chart: Chart) -> None:
-            old = (await (await call("GET", f"/v2/{path}/tags/list")).json(content_type=None))["tags"][-1]
-            await call("GET", f"/v2/{path}/manifests/{old}")
-            for blob in chart.blobs:
-                location = (await call("POST", f"/v2/{path}/blobs/uploads/")).headers["Location"]
-                await call("PUT", f"{location}?digest={digest_of(blob)}", blob)
-            await call(
-                "PUT", f"/v2/{path}/manifests/{chart.version}", chart.manifest, **{"Content-Type": MANIFEST_TYPE}
-            )
-            manifest = await (await call("GET", f"/v2/{path}/manifests/{old}")).read()
-            for reference in (old, digest_of(manifest)):
-                await call("DELETE", f"/v2/{path}/manifests/{reference}")
+async def _bare(fleet: Fleet, serial: int) -> float:
+    api = fleet.api
+    async with bare_pushes(fleet) as push:
 
         async def rotate(target: Target) -> None:
             statuses = [{**target.status.wire(), "observedGeneration": number} for number in range(2, 5)]
             await fleet.hub.annotate(Target, target.key[1], keys.ROTATE, str(serial))
             token = await api.mint(target, serial)
             await api.announce(target, statuses[0])
-            for path in (names.wrapper_repository(*target.key, "agent"), names.bootstrap_repository(*target.key)):
-                await replace(path, charts[target.key, path])
+            await push(target)
             await api.announce(target, statuses[1])
             await api.send("GET", resources.SECRETS.path("default", names.credential_secret(target.key[1], serial)))
-            await _prove(api, target, token)
+            await prove(api, target, token)
             await api.send(
                 "DELETE", resources.SECRETS.path("default", names.credential_secret(target.key[1], serial - 1))
             )
             await api.announce(target, statuses[2])
 
         began = time.monotonic()
-        await each(targets, rotate)
+        await each(fleet.targets, rotate)
         return time.monotonic() - began
 
 
@@ -238,11 +128,11 @@ async def _measure(sandbox: Sandbox) -> list[Figure]:
         grant = {"from": [{"group": keys.GROUP, "kind": "Target", "namespace": "quiet"}]}
         await hub.create(ReferenceGrant, "quiet", {**grant, "to": [{"group": keys.GROUP, "kind": "Registry"}]})
         for each_hub in (hub, quiet):
-            await _bind_agent(each_hub, sandbox.registry)
-        fleet = _Fleet(sandbox, hub, api)
+            await bind_agent(each_hub, sandbox.registry)
+        fleet = Fleet(sandbox, hub, api)
         async with fleet.running():
             everyone = [*fleet.names, *(f"r{number}" for number in range(REVOCATIONS))]
-            await each(everyone, lambda name: hub.create(Target, name, _DELIVERED))
+            await each(everyone, lambda name: hub.create(Target, name, DELIVERED))
             await fleet.settle(1)
             await at_rest(sandbox)
             written, used, began = writes(sandbox), cpu_seconds(sandbox), time.monotonic()

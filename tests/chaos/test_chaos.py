@@ -1,4 +1,4 @@
-"""Targets, hosts, runs and changes at work on two replicas, while everything around them fails."""
+"""Targets, rollouts, hosts, runs and changes at work on two replicas, while everything around them fails."""
 
 import base64
 import itertools
@@ -16,11 +16,13 @@ from tests.rig import clouds, runs
 from tests.rig.api import Api, eventually
 from tests.rig.chaos import faults
 from tests.rig.chaos.actors import Change, Cluster, Host, Run
-from tests.rig.chaos.checker import LEAKED, LOCKED_OUT, REPEATED, REVIVED, VM_ASTRAY, Violation
+from tests.rig.chaos.checker import LEAKED, LOCKED_OUT, REPEATED, REVIVED, RUSHED, VM_ASTRAY, Violation
 from tests.rig.chaos.estate import Account
+from tests.rig.chaos.rollouts import Rollout
 from tests.rig.chaos.wires import Cut
 
 CLUSTER = ["rotate", "rotate_twice", "rotate", "revoke", "reinstate", "rotate", "rotate", "delete", "mint"]
+ROLLOUT = ["roll_out", "fail", "change_twice"]
 HOST = ["rotate", "stop", "start", "revoke", "reinstate", "stop", "change_of_mind", "start", "delete", "start"]
 
 
@@ -36,7 +38,8 @@ def test_a_storm_of_faults(stage, clusters, shop, executor, full, seed):
     accounts = [Account(stage, kind) for kind in (clouds.NAMES if full else ["aws"])]
     targets = [Cluster(stage, clusters) for _ in range(6 if full else 3)]
     hosts = [Host(stage, account) for account in accounts for _ in range(2)]  # each pair shares a NAT
-    stage.together(*(target.mint for target in targets), *(host.start for host in hosts))
+    rollout = Rollout(stage)
+    stage.together(rollout.prepare, *(target.mint for target in targets), *(host.start for host in hosts))
 
     def live(actor, story, number):
         story = [flow for flow in story if full or flow != "change_of_mind"]  # which may take three minutes
@@ -53,6 +56,7 @@ def test_a_storm_of_faults(stage, clusters, shop, executor, full, seed):
 
     work = [partial(live, target, CLUSTER, number % 4) for number, target in enumerate(targets)]
     work += [partial(live, host, HOST, 3 * (number % 2)) for number, host in enumerate(hosts)]
+    work += [partial(live, rollout, ROLLOUT, 0)]
     work += [partial(keep_asking, lambda: Run(stage, executor), "book")]
     work += [partial(keep_asking, lambda: Change(stage, shop), "carry_out")]
     threads = [stage.begin(one) for one in work]
@@ -64,7 +68,7 @@ def test_a_storm_of_faults(stage, clusters, shop, executor, full, seed):
     stage.together(*(host.delete for host in hosts))
     stage.checker.audit()
     print(f"Seed {seed}: {hits.total()} faults, {dict(hits)}\n{flows.total()} flows, {dict(sorted(flows.items()))}")
-    assert {flow.split()[0] for flow in flows} == {"Target", "AgentHost", "AgentRun", "ClusterChange"}
+    assert {flow.split()[0] for flow in flows} == {"Target", "Release", "AgentHost", "AgentRun", "ClusterChange"}
 
 
 def test_a_replica_whose_watches_are_frozen_serves_no_revoked_host_and_catches_up_to_lead(stage, clusters, executor):
@@ -111,10 +115,7 @@ def crash_in(stage, *flows):
     trials = []
     for actors, flow in flows:
         for number, actor in enumerate(actors, 1):
-            # The calls to the hub and SPIRE are the same for every cloud.
-            only_cloud = actor.account is not None and actor.account.kind != "aws"
-            counts = (lambda call: call.wire.to in clouds.NAMES) if only_cloud else (lambda call: True)
-            trials.append((Cut(number, actor.owns, counts), getattr(actor, flow)))
+            trials.append((Cut(number, actor.owns, actor.is_crash_point), getattr(actor, flow)))
     stage.tap.cuts = cuts = [cut for cut, _ in trials]
     threads = [stage.begin(work) for _, work in trials]
     pairs = list(zip(cuts, threads, strict=True))
@@ -133,6 +134,16 @@ def crash_in(stage, *flows):
         points += (fallen := sum(cut.fallen for cut in own))
         print(f"{what.kind} {what.account.kind if what.account else ''} {flow}: crashed at {fallen} points")
         assert own[0].fallen and not own[-1].fallen, f"{flow} needs more actors, for it makes {own[-1].made}"
+    return points
+
+
+def crash_in_rollouts(stage):
+    rollouts = [Rollout(stage, offline=False) for _ in range(16)]
+    stage.together(*(rollout.prepare for rollout in rollouts))
+    points = crash_in(stage, (rollouts, "roll_out")) + crash_in(stage, (rollouts, "fail"))
+    for rollout in rollouts:
+        for actor in (rollout, rollout.canary, rollout.main):
+            stage.checker.actors.remove(actor)
     return points
 
 
@@ -155,6 +166,7 @@ def test_a_crash_after_each_write_of_each_flow(stage, clusters, shop, full):
     points += crash_in(stage, (targets, "delete"), (hosts[0], "revoke"))
     stage.together(*(host.reinstate for host in hosts[0]))
     points += crash_in(stage, (hosts[0], "delete"))
+    points += crash_in_rollouts(stage)
     print(f"{points} crash points")
 
 
@@ -175,7 +187,8 @@ def test_the_checker_catches_a_planted_violation_of_each_rule(stage, clusters, s
     checker.on_watch = False
     working, revoked = Cluster(stage, clusters), Cluster(stage, clusters)
     run, change = Run(stage, executor), Change(stage, shop)
-    stage.together(working.mint, revoked.mint, run.book, change.carry_out)
+    rollout = Rollout(stage, offline=False)
+    stage.together(rollout.prepare, working.mint, revoked.mint, run.book, change.carry_out)
     unbound = clusters.kubectl("create", "token", f"solar-agent-{revoked.name}").stdout.strip()
     checker.tokens[clusters.namespace, revoked.name].append(unbound)
     revoked.revoke()
@@ -186,6 +199,11 @@ def test_the_checker_catches_a_planted_violation_of_each_rule(stage, clusters, s
     api.create("RoleBinding", "planted", roleRef=role, subjects=[account])
     caught(REVIVED, revoked.name)
     checker.actors.remove(revoked)
+
+    rollout.api.patch("Release", rollout.name, {"spec": {"rollout": None, "values": {"version": 7}}})
+    rollout.until(lambda: rollout.main.version == 7, "has skipped its stages")
+    caught(RUSHED, "version 7")
+    checker.actors.remove(rollout)
 
     api.create("ConfigMap", "planted", data={"note": base64.b64encode(f"token: {working.token}".encode()).decode()})
     caught(LEAKED, f"a token of {working.name} is in an object of the kind ConfigMap")

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from legation.api import names
 from legation.sandbox.hub import NAMESPACE
+from tests.rig import clouds
 from tests.rig.api import GROUP, decoded
 from tests.rig.changes import BOT, Shop
 from tests.rig.chaos.checker import LOCKED_OUT, REPEATED, REVIVED, VM_ASTRAY, Violation
@@ -44,6 +45,10 @@ class Actor:
             return False
         text = call.path.encode() + call.body + b"".join(call.secret_data.values())
         return any(mark.encode() in text for mark in self.marks())
+
+    def is_crash_point(self, call):
+        """The calls to the hub and SPIRE are the same for every cloud."""
+        return self.account is None or self.account.kind == "aws" or call.wire.to in clouds.NAMES
 
     def check(self, *, thoroughly=False):
         """Raises Violation."""
@@ -88,6 +93,8 @@ class Cluster(Actor):
         self.entitled = False
         """It has had a token since it was last revoked."""
         self.frozen, self._key = False, None
+        self.version, self.was_healthy_on = None, set()
+        """The value `version` that it runs, and each that it has reported ready. A negative one fails."""
         self._sound_since, self._lock = 0.0, threading.Lock()
         self._version, self._revision, self._reported, self._due = None, None, (None, 0.0), 0.0
         self._session = requests.Session()
@@ -149,15 +156,20 @@ class Cluster(Actor):
         if self.frozen:
             return
         if time.monotonic() >= self._due and (found := self._versions()) and found[-1] != self._version:
-            revision, token = self._pull(found[-1])
+            revision, token, version = self._pull(found[-1])
             with self._lock:
+                self.version = version
                 self._version, self._revision, self.token = found[-1], revision, token
                 self.entitled |= token is not None and claims(token)["iat"] > self._sound_since
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + random.random() * 2
         state, (last, at) = (self.token, self._revision), self._reported
         if self.entitled and self.token and (state != last or time.monotonic() > at + 20):
-            releases = [{"name": "agent", "revision": self._revision, "ready": True}]
+            ready = (self.version or 0) >= 0
+            self.was_healthy_on |= {self.version} if ready else set()
+            releases = [
+                {"name": "agent", "revision": self._revision, "ready": ready, "reason": "UpgradeFailed" * (not ready)}
+            ]
             self.world.report(self.token, self.name, releases=releases)
             self._reported = state, time.monotonic()
 
@@ -218,12 +230,14 @@ class Cluster(Actor):
     def _pull(self, version):
         source = self._objects(f"{self.world.namespace}/bootstrap-{self.name}", version).get("OCIRepository")
         if source is None:
-            return None, None
+            return None, None, None
         revision = source["spec"]["ref"]["tag"]
-        if (secret := self._objects(source["spec"]["url"].split("/", 3)[3], revision).get("Secret")) is None:
-            return revision, None
+        wrapper = self._objects(source["spec"]["url"].split("/", 3)[3], revision)
+        version = wrapper["HelmRelease"]["spec"].get("values", {}).get("version")
+        if (secret := wrapper.get("Secret")) is None:
+            return revision, None, version
         values = json.loads(base64.b64decode(secret["data"]["values.yaml"]))
-        return revision, yaml.safe_load(values["apiserverKubeconfig"]["content"])["users"][0]["user"]["token"]
+        return revision, yaml.safe_load(values["apiserverKubeconfig"]["content"])["users"][0]["user"]["token"], version
 
 
 class Host(Actor):

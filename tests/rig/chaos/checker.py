@@ -14,6 +14,7 @@ LOCKED_OUT = "an agent that was not revoked has no working credential"
 REVIVED = "a revoked credential works again"
 VM_ASTRAY = "a VM is duplicated or leaked"
 REPEATED = "a run or a change was executed twice"
+RUSHED = "a Target was given a revision that had not passed the stage before, or was not approved"
 LEAKED = "a secret is where it must not be"
 
 _TOKEN_REQUEST = re.compile(r"/namespaces/(.+)/serviceaccounts/solar-agent-(.+)/token")

@@ -6,9 +6,9 @@ from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from legation import bundled
 from legation.api import keys
 from legation.sandbox import kubelet, programs
+from legation.sandbox.demo.rollouts import Rollouts
 from legation.sandbox.demo.stage import Stage
 
 _TARGET = "cluster-1"
@@ -24,7 +24,8 @@ class Clusters(Stage):
         self._passed(f"Flux runs on the second cluster: {flux}")
         self._mint()
         self._deliver()
-        self._rotate()
+        with Rollouts(self._sandbox, self._console, self._began).halted(_TARGET):
+            self._rotate()
         self._refuse()
         self._revoke()
 
@@ -32,9 +33,7 @@ class Clusters(Stage):
         self._step("Publish the agent's chart and apply the examples")
         self._run("legation", "publish", "--registry", self._sandbox.registry, quiet=True)
         for name in ("cluster.yaml", "agent.yaml"):
-            text = (bundled.EXAMPLES / name).read_text().replace("registry.example.com", self._sandbox.registry)
-            text = text.replace("plainHTTP: false", "plainHTTP: true").replace("insecure: false", "insecure: true")
-            self._run("kubectl", "apply", "-f", "-", stdin=text, shown=f"kubectl apply -f examples/{name}")
+            self._apply(name)
         self._wait(
             "the Target is Ready, with its agent's chart in the registry",
             lambda: self._is("Ready") and self._delivered(),

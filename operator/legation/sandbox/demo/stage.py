@@ -10,6 +10,7 @@ from typing import Any
 
 from rich.console import Console
 
+from legation import bundled
 from legation.errors import Failure
 from legation.sandbox import programs
 from legation.sandbox.hub import Sandbox
@@ -39,6 +40,11 @@ class Stage:
         if not quiet:
             self._quote(output)
         return output
+
+    def _apply(self, example: str) -> None:
+        text = (bundled.EXAMPLES / example).read_text().replace("registry.example.com", self._sandbox.registry)
+        text = text.replace("plainHTTP: false", "plainHTTP: true").replace("insecure: false", "insecure: true")
+        self._run("kubectl", "apply", "-f", "-", stdin=text, shown=f"kubectl apply -f examples/{example}")
 
     def _refused(self, *command: str, shown: str = "") -> str:
         try:

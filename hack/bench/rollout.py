@@ -1,0 +1,119 @@
+"""A rollout over 1,000 Targets in two stages, against a bare script that makes the same calls."""
+
+import time
+from collections.abc import Iterator
+from itertools import pairwise
+
+import uvloop
+
+from hack.bench import bare
+from hack.bench.fleet import DELIVERED, TARGETS, Fleet, bare_pushes, bind_agent, prove
+from hack.bench.rig import Figure, Hub, at_rest, cpu_seconds, each, fresh_sandbox, metric, peak_megabytes, until, writes
+from legation.api import names
+from legation.api.base import Json, Key
+from legation.api.registry import Registry
+from legation.api.release import Release
+from legation.api.target import Target
+from legation.hub.resources import resource_of
+from legation.kube import resources
+from legation.kube.client import Client
+from legation.kube.informer import Informer
+from legation.kube.secrets import decode
+from legation.sandbox.hub import NAMESPACE, Sandbox
+
+_CANARIES = 100
+_AGENT = "default", "agent"
+_CANARY = {"matchLabels": {"ring": "canary"}}
+_STAGES = {"stages": [{"name": "canary", "targetSelector": _CANARY}]}
+
+
+class _Observer:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self.releases = Informer(fleet.hub.client, resource_of(Release), Release.model_validate, "default")
+        self.status_writes: list[float] = []
+        self.second_stage_at: float | None = None
+        """When the first Target after the canaries was seen to have revision 2 in its charts."""
+        self.releases.listen(self._release_changed)
+        fleet.store.listen(self._target_changed)
+
+    async def roll_out(self, revision: int, spec: Json) -> None:
+        await self._fleet.hub.client.patch(resource_of(Release), _AGENT, {"spec": spec})
+
+        async def done() -> bool:
+            status = self.releases[_AGENT].status
+            return status.revision == revision and status.targets is not None and status.targets.healthy == TARGETS
+
+        await until(done, 0.1)
+
+    def _release_changed(self, _: Key, old: Release | None, new: Release | None) -> None:
+        if old and new and old.status != new.status:
+            self.status_writes.append(time.monotonic())
+
+    def _target_changed(self, _: Key, old: Target | None, new: Target | None) -> None:
+        if new and not new.metadata.labels and (entry := new.delivered(_AGENT)) and entry.release_revision == 2:
+            self.second_stage_at = self.second_stage_at or time.monotonic()
+
+
+async def _bare(fleet: Fleet) -> float:
+    api = fleet.api
+    async with bare_pushes(fleet) as push:
+
+        async def update(target: Target) -> None:
+            record = resources.CONFIG_MAPS.path(NAMESPACE, f"legation-delivery-{names.digest(*target.key, length=32)}")
+            statuses = [{**target.status.wire(), "observedGeneration": number} for number in (2, 3)]
+            await api.send("PATCH", record, {"data": {"bare": "x"}})
+            await push(target)
+            await api.announce(target, statuses[0])
+            secret = await api.send("GET", resources.SECRETS.path("default", names.credential_secret(target.key[1], 1)))
+            await prove(api, target, decode(secret)["token"].decode())
+            await api.send("PATCH", resource_of(Target).path(*target.key, "status"), {"status": statuses[1]})
+
+        began = time.monotonic()
+        await each(fleet.targets, update)
+        return time.monotonic() - began
+
+
+async def _measure(sandbox: Sandbox) -> list[Figure]:
+    async with await Client.from_file(sandbox.hub.kubeconfig) as client, bare.connected(sandbox) as api:
+        await (hub := Hub(client)).create(Registry, "deploy", {"hostname": sandbox.registry, "plainHTTP": True})
+        await bind_agent(hub, sandbox.registry)
+        observer = _Observer(fleet := Fleet(sandbox, hub, api))
+        canaries = fleet.names[:_CANARIES]
+        async with fleet.running(observer.releases.run()):
+            labels = dict.fromkeys(canaries, _CANARY["matchLabels"])
+            await each(fleet.names, lambda name: hub.create(Target, name, DELIVERED, labels=labels.get(name)))
+            await observer.roll_out(1, {"rollout": _STAGES})
+            await at_rest(sandbox)
+            observer.status_writes.clear()
+            written, used, began = writes(sandbox), cpu_seconds(sandbox), time.monotonic()
+            await observer.roll_out(2, {"values": {"version": 2}})
+            took, freed = time.monotonic() - began, max(fleet.reported_at["default", name] for name in canaries)
+            await at_rest(sandbox)
+            written, used, moments = writes(sandbox) - written, cpu_seconds(sandbox) - used, [*observer.status_writes]
+            pushed = metric(sandbox, "legation_chart_versions_total")
+            await observer.roll_out(3, {"overrides": [{"targetSelector": _CANARY, "values": {"version": 3}}]})
+            await at_rest(sandbox)
+            pushed = metric(sandbox, "legation_chart_versions_total") - pushed
+        memory = peak_megabytes(sandbox)
+        sandbox.stop("operator")
+        floor = await _bare(fleet)
+    delay, gap = (observer.second_stage_at or 0) - freed, min(after - before for before, after in pairwise(moments))
+    cost = (
+        f"{took / floor:.2f} times the bare script ({took:.1f} s and {floor:.1f} s), "
+        f"with {written / TARGETS:.1f} writes each to its 4; "
+        f"the operator took {used * 1000 / TARGETS:.0f} ms of CPU for each, and {memory:.0f} MB"
+    )
+    # Each write is seen a varying time after it was made, so it is their number that counts.
+    rate = f"{len(moments)} in {took:.0f} s, seen at least {gap:.2f} s apart"
+    return [
+        Figure(f"a rollout over {TARGETS} Targets", cost, "1.5 times", took <= 1.5 * floor),
+        Figure("the next stage's first charts", f"{delay:.2f} s after the report that freed it", "2 s", 0 < delay <= 2),
+        Figure("writes of the Release's status", rate, "one a second", len(moments) <= took + 1),
+        Figure(f"a change for {_CANARIES} of them", f"{pushed:.0f} pushed", "no others", pushed == _CANARIES),
+    ]
+
+
+def measure() -> Iterator[Figure]:
+    with fresh_sandbox() as sandbox:
+        yield from uvloop.run(_measure(sandbox))
