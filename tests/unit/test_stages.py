@@ -264,6 +264,15 @@ def test_a_rollback_to_a_revision_that_never_passed_goes_through_the_stages():
     assert (fleet.ask(keys.ROLLBACK_REQUEST, "", 3), fleet.revisions) == (("Progressing", "a"), "3111")
 
 
+def test_going_back_to_the_stable_revision_needs_no_stage():
+    fleet = Fleet()
+    fleet.change()
+    for names in (["a1"], ["b1", "b2"], ["c1"]):
+        fleet.report(*names)
+    assert (fleet.ask(keys.ROLLBACK_REQUEST, "", 2), fleet.revisions) == (("Progressing", "a"), "2333")
+    assert (fleet.ask(keys.ROLLBACK_REQUEST, "", 3), fleet.revisions) == (("Complete", None), "3333")
+
+
 NAMES = st.sampled_from(["a1", "a2", "b1", "b2", "c1"])
 HEALTH = st.sampled_from(["Healthy"] * 5 + ["Failed", "Progressing", "Unknown"])
 EVENTS = st.tuples(st.sampled_from(["report"] * 8 + ["change", "suspend", "relabel", "back", "wait"]), NAMES, HEALTH)

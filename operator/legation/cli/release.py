@@ -231,6 +231,9 @@ def approve(
     revision: Annotated[
         int | None, typer.Option(help="The revision that you have read. Without it, this asks.")
     ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Approve whichever is being rolled out, and do not ask.")
+    ] = False,
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -242,7 +245,7 @@ def approve(
     number, chosen = revision or releases.wanted(release), stage or next(iter(releases.unapproved(release)), "")
     if not chosen:
         raise Failure(f"no stage of Release {name} needs an approval. {printable(releases.outcome(release))}")
-    if revision is None:
+    if revision is None and not yes:
         _print_diff(release, releases.earlier(release), number)
         typer.confirm(f"\nApprove revision {number} for stage {chosen}?", abort=True, err=True)
     done = _with_release(name, namespace, kubeconfig, context, lambda c, one: releases.approve(c, one, chosen, number))

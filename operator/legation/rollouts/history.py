@@ -102,7 +102,7 @@ def _begun(
     """Another revision, or other stages, start at the first stage. Until its turn each Target keeps what it has."""
     number, same_stages = wanted(record), _layout(strategy) == _layout(record.strategy)
     entry = record.entry(number)
-    if at_once or strategy is None or (entry and entry.passed) or record.stable == record.revision == number:
+    if at_once or strategy is None or (entry and entry.passed) or number == record.stable:
         return completed(record, number).but(strategy=strategy)
     if number == record.revision and same_stages:
         return record.but(strategy=strategy)
