@@ -10,6 +10,7 @@ Always holds: nothing is applied but what an approver saw in the preview, and a 
 
 import asyncio
 import contextlib
+import logging
 import secrets
 from datetime import datetime, timedelta
 from functools import partial
@@ -21,12 +22,14 @@ from legation.changes.logins import Logins, runner_of
 from legation.changes.records import ChangeRecord, ChangeRecords
 from legation.changes.settings import ChangeSettings
 from legation.changeset import apply
-from legation.errors import Blocked, NotAssignedError, Stalled, Waiting
+from legation.errors import Blocked, Failure, NotAssignedError, Stalled, Waiting
 from legation.hub import at_most_once
 from legation.hub.context import Hub
 from legation.kube.client import ApiError
 from legation.protocol.changes import Journal
 from legation.reasons import Reason
+
+log = logging.getLogger(__name__)
 
 _SILENCE = timedelta(seconds=120)
 _LONGEST_SECONDS = 600  # a slow cluster must not make the whole operator look stuck
@@ -125,7 +128,11 @@ class ChangeReconciler:
 
         self._in_progress.add(work := asyncio.create_task(carry_out()))
         work.add_done_callback(self._in_progress.discard)
-        await asyncio.shield(work)
+        try:
+            await asyncio.shield(work)
+        except asyncio.CancelledError:  # it has lost the lead, so no reconcile is left to report a failure
+            work.add_done_callback(partial(_log_failure, change.key))
+            raise
 
     async def _apply_decision(self, change: ClusterChange, record: ChangeRecord, now: datetime) -> ChangeRecord:
         notes, decided = change.metadata.annotations, change.decided
@@ -207,3 +214,8 @@ def _conditions(phase: Phase, record: ChangeRecord, waiting: Blocked | None) -> 
         return [conditions.true(conditions.READY, reason, message)]
     summary = conditions.STALLED if record.ending else conditions.RECONCILING
     return [conditions.false(conditions.READY, reason, message), conditions.true(summary, reason, message)]
+
+
+def _log_failure(key: Key, work: asyncio.Task[None]) -> None:
+    if not work.cancelled() and (error := work.exception()):
+        log.warning("changes %s/%s: %s", *key, error, exc_info=None if isinstance(error, Failure) else error)
