@@ -11,7 +11,7 @@ from tests.rig import scenarios
 from tests.rig.api import GROUP, decoded, eventually, refused
 from tests.rig.pulling import ever_pushed, tokens_in
 from tests.rig.registries import Gate, serving
-from tests.rig.world import ready_on, run
+from tests.rig.world import charts_of, ready_on, run
 
 KEY = "solar-agent-edge-key"
 APPLIED = "DeliveryKeyApplied"
@@ -159,8 +159,8 @@ def test_the_clear_form_is_asked_for_by_name_and_left_once_the_agent_reports_the
     set_form(world.api, None)
     world.report(token, releases=ready_on(clear), deliveryKeyFingerprints=["0" * 64])
     assert "can read its token" in world.api.wait("Target", "edge", "KeyNotApplied", APPLIED)["message"]
-    assert (world.delivery("agent"), world.serials(), world.api.condition("Target", "edge")["status"]) == (
-        clear,
+    assert (charts_of(world.delivery("agent")), world.serials(), world.api.condition("Target", "edge")["status"]) == (
+        charts_of(clear),
         [1],
         "True",
     )

@@ -255,9 +255,12 @@ def test_the_webhooks_certificate_is_repaired(hub, world, damage):
 
 @pytest.mark.parametrize("replica", ["new", "from before the upgrade"])
 def test_a_certificate_that_somebody_else_manages_is_served_and_renewed_but_never_written(hub, world, replica):
+    kinds = "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"
+
     def inject_from(certificate):
         annotations = {"cert-manager.io/inject-ca-from": certificate}
-        hub.api.patch("ValidatingWebhookConfiguration", "solar", {"metadata": {"annotations": annotations}})
+        for kind in kinds:
+            hub.api.patch(kind, "solar", {"metadata": {"annotations": annotations}})
 
     def issue():
         """What cert-manager and its CA injector do."""
@@ -266,10 +269,10 @@ def test_a_certificate_that_somebody_else_manages_is_served_and_renewed_but_neve
         pair = pki.issue(authority, "webhook", hosts=["127.0.0.1"], **validity)
         data = {"tls.crt": pair.certificate.decode(), "tls.key": pair.key.decode()}
         hub.system.apply("Secret", TLS, "cert-manager", stringData=data)
-        configuration = hub.api.get("ValidatingWebhookConfiguration", "solar")
-        for hook in configuration["webhooks"]:
-            hook["clientConfig"]["caBundle"] = base64.b64encode(authority.certificate).decode()
-        hub.api.replace(configuration)
+        for configuration in (hub.api.get(kind, "solar") for kind in kinds):
+            for hook in configuration["webhooks"]:
+                hook["clientConfig"]["caBundle"] = base64.b64encode(authority.certificate).decode()
+            hub.api.replace(configuration)
         return data
 
     process = hub.processes.find("operator")

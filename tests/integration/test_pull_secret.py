@@ -9,7 +9,7 @@ from tests.rig import scenarios
 from tests.rig.api import decoded, eventually, refused
 from tests.rig.installs import hurry
 from tests.rig.registries import PASSWORD, USER, private_registry
-from tests.rig.world import run
+from tests.rig.world import charts_of, run
 
 DELIVERED = "PullSecretDelivered"
 CONFIG = ".dockerconfigjson"
@@ -111,7 +111,7 @@ def test_the_login_is_encrypted_or_sealed_and_kept_from_a_revoked_target(hub, wo
     with hub.operator_down():
         pass
     hub.wait_until_idle()
-    assert world.delivery("agent", name="sealed") == sealed
+    assert charts_of(world.delivery("agent", name="sealed")) == charts_of(sealed)
 
     world.api.delete("Secret", "puller")
     hurry(world.api, "Registry", "deploy")

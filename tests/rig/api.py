@@ -14,7 +14,7 @@ _OURS += (
     " AgentHost AgentHostClass ChangeWindow AgentRelease AgentRoute AgentTrust WorkloadIdentity AgentRun ClusterChange"
 )
 _UNSCOPED = ("ClusterRole", "Validating", "Namespace", "Node", "AgentHostClass", "AgentRelease", "AgentTrust")
-_UNSCOPED += ("CustomResourceDefinition",)
+_UNSCOPED += ("CustomResourceDefinition", "Mutating")
 _VERSIONS = {
     **dict.fromkeys(_OURS.split(), f"{GROUP}/v1alpha1"),
     **dict.fromkeys(["Secret", "ServiceAccount", "ConfigMap", "Namespace", "Node", "Event", "Pod"], "v1"),
@@ -28,6 +28,7 @@ _VERSIONS = {
     **dict.fromkeys(["OCIRepository", "GitRepository", "HelmChart", "HelmRepository"], "source.toolkit.fluxcd.io/v1"),
     "Kustomization": "kustomize.toolkit.fluxcd.io/v1",
     "ValidatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
+    "MutatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
 }
 
 

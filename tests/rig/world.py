@@ -219,3 +219,9 @@ def ready_on(delivery):
     return [
         {"name": release["name"], "revision": release["revision"], "ready": True} for release in delivery["releases"]
     ]
+
+
+def charts_of(delivery):
+    """Without how its Releases fare, which changes with each report."""
+    pushed = "name", "release", "repository", "revision"
+    return delivery | {"releases": [{key: release[key] for key in pushed} for release in delivery["releases"]]}

@@ -46,11 +46,15 @@ async def webhook(install: Install) -> AsyncIterator[Finding]:
     for resource in (resources.WEBHOOK_CONFIGURATIONS, resources.MUTATING_CONFIGURATIONS):
         if (body := await install.client.get(resource, ("", release))) is None:
             yield failed(f"{resource.kind} {release} does not exist.", _REINSTALL)
-        elif any(hook["failurePolicy"] != "Fail" for hook in body.get("webhooks", ())):
+        elif any(hook["failurePolicy"] != "Fail" for hook in body.get("webhooks", ()) if not _only_warns(hook["name"])):
             yield failed(
                 f"{resource.kind} {release} admits everything while the operator is down.",
                 "Set each failurePolicy back to Fail.",
             )
+
+
+def _only_warns(webhook: str) -> bool:
+    return webhook.startswith("warnings.")
 
 
 async def _canary(install: Install) -> Finding:
