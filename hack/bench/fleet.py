@@ -133,7 +133,6 @@ async def bare_pushes(fleet: Fleet) -> AsyncIterator[Callable[[Target], Awaitabl
 
         async def replace(path: str, chart: Chart) -> None:
             old = (await (await call("GET", f"/v2/{path}/tags/list")).json(content_type=None))["tags"][-1]
-            await call("GET", f"/v2/{path}/manifests/{old}")
             for blob in chart.blobs:
                 location = (await call("POST", f"/v2/{path}/blobs/uploads/")).headers["Location"]
                 await call("PUT", f"{location}?digest={digest_of(blob)}", blob)

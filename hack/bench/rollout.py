@@ -1,5 +1,6 @@
 """A rollout over 1,000 Targets in two stages, against a bare script that makes the same calls."""
 
+import asyncio
 import time
 from collections.abc import Iterator
 from itertools import pairwise
@@ -95,9 +96,9 @@ async def _measure(sandbox: Sandbox) -> list[Figure]:
             await observer.roll_out(3, {"overrides": [{"targetSelector": _CANARY, "values": {"version": 3}}]})
             await at_rest(sandbox)
             pushed = metric(sandbox, "legation_chart_versions_total") - pushed
-        memory = peak_megabytes(sandbox)
-        sandbox.stop("operator")
-        floor = await _bare(fleet)
+            memory = peak_megabytes(sandbox)
+            await asyncio.to_thread(sandbox.stop, "operator")
+            floor = await _bare(fleet)  # under the same watches of this benchmark's, which cost both sides alike
     delay, gap = (observer.second_stage_at or 0) - freed, min(after - before for before, after in pairwise(moments))
     cost = (
         f"{took / floor:.2f} times the bare script ({took:.1f} s and {floor:.1f} s), "

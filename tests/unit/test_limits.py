@@ -22,9 +22,9 @@ CRDS = Path(__file__).parents[2] / "crds"
 def unbounded(schema, path):
     if schema.get("x-kubernetes-preserve-unknown-fields"):
         yield path
-    elif schema["type"] == "string" and not schema.keys() & {"maxLength", "enum"}:
+    elif schema.get("type", "string") == "string" and not schema.keys() & {"maxLength", "enum"}:
         yield f"{path}: a string"
-    elif schema["type"] == "array":
+    elif schema.get("type") == "array":
         yield from [] if "maxItems" in schema else [f"{path}: a list"]
         yield from unbounded(schema["items"], f"{path}[]")
     elif "additionalProperties" in schema:
@@ -51,6 +51,10 @@ HELM = {"release": "a", "namespace": "a", "chart": "oci://example.com/a", "versi
 FREE_FORM = {
     "Target.userdata": (64, lambda it: {"userdata": it}),
     "Release.values": (256, lambda it: {"componentVersionRef": {"name": "a"}, "values": it}),
+    "Release.overrides[].values": (
+        256,
+        lambda it: {"componentVersionRef": {"name": "a"}, "overrides": [{"targetSelector": {}, "values": it}]},
+    ),
     "AgentRun.ansible.extraVars": (512, lambda it: {"ansible": {"hosts": ["a"], "playbook": "p", "extraVars": it}}),
     "AgentRun.kubernetes.extraVars": (512, lambda it: on_cluster(playbook="p", extraVars=it)),
     "AgentRun.kubernetes.steps[].apply.manifests[]": (

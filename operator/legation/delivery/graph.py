@@ -21,7 +21,10 @@ class Graph:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self.bindings_by_target = hub.cache.bindings.index(lambda binding: binding.target_key)
-        self.bindings_by_release = hub.cache.bindings.index(lambda binding: binding.release_key)
+        self.own_bindings_by_release = hub.cache.bindings.index(
+            lambda one: None if one.profile_key else one.release_key
+        )
+        """Those that no Profile made."""
         self.bindings_by_profile = hub.cache.bindings.index(lambda binding: binding.profile_key)
         self.profiles_in = hub.cache.profiles.index(lambda profile: profile.metadata.namespace)
         self.profiles_by_release = hub.cache.profiles.index(lambda profile: profile.release_key)
@@ -45,7 +48,7 @@ class Graph:
 
     def targets_of_release(self, release: Key) -> set[Key]:
         selected = (t.key for profile in self.profiles_by_release[release] for t in self.targets_of_profile(profile))
-        return {*selected, *(binding.target_key for binding in self.bindings_by_release[release])}
+        return {*selected, *(binding.target_key for binding in self.own_bindings_by_release[release])}
 
     def candidates(self, target: Target) -> list[Candidate]:
         return self._resolve(self._references(target))

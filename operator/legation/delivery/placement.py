@@ -33,11 +33,11 @@ class GraphPlacement:
         found = {
             t.key: t for profile in graph.profiles_by_release[release.key] for t in graph.targets_of_profile(profile)
         }
-        for binding in graph.bindings_by_release[release.key]:
-            is_own = binding.profile_key is None and self._hub.grants.may_refer(binding, Target, binding.target_key)
-            if is_own and (target := cache.targets.get(binding.target_key)):
+        for binding in graph.own_bindings_by_release[release.key]:
+            is_granted = self._hub.grants.may_refer(binding, Target, binding.target_key)
+            if is_granted and (target := cache.targets.get(binding.target_key)):
                 found[target.key] = target
-        return [found[key] for key in sorted(found) if found[key].registry_key]
+        return [found[key] for key in sorted(found) if found[key].spec.render_registry_ref]
 
     def releases_of(self, target: Target) -> list[Key]:
         return self._graph.releases_of(target)

@@ -28,7 +28,8 @@ class PushResult:
     pushed: bool
     kept: list[tuple[str, Version]]
     """The charts in use, by their path in the registry."""
-    superseded: list[tuple[str, Version]]
+    superseded: list[tuple[str, Version, str | None]]
+    """Each with its digest, if that has been read."""
     handovers: dict[str, str]
 
 
@@ -78,10 +79,11 @@ async def publish(
         raise first.reworded(f"{first} Until then nothing is pushed, since the cluster would uninstall it.")
     fresh = max([floor, *(version for known in found.values() for version in known)]).next()
     kept: dict[str, Version] = {}
+    digests: dict[tuple[str, Version], str | None] = {}
 
     async def settle(path: str, make: Callable[[str], Chart], at_least: Version) -> None:
         if found[path] and (newest := found[path][-1]) >= at_least:
-            there = await client.digest(registry.path(path), str(newest))
+            there = digests[path, newest] = await client.digest(registry.path(path), str(newest))
             if there == make(str(newest)).digest:
                 kept[path] = newest
                 return
@@ -159,13 +161,18 @@ async def publish(
         charts=charts,
         key=key,
     )
-    await settle(bootstrap, whole, floor)
+    await settle(bootstrap, whole, fresh if fresh in kept.values() else floor)  # no earlier one names a new wrapper
     return PushResult(
         Delivery(repository=registry.url(bootstrap), version=str(kept[bootstrap]), releases=tuple(releases)),
         token_revisions,
         problems,
         pushed=fresh in kept.values(),
         kept=[(registry.path(path), version) for path, version in kept.items()],
-        superseded=[(path, version) for path, newest in kept.items() for version in found[path] if version < newest],
+        superseded=[
+            (path, version, digests.get((path, version)))
+            for path, newest in kept.items()
+            for version in found[path]
+            if version < newest
+        ],
         handovers={entry.name: entry.revision for entry in leaving},
     )

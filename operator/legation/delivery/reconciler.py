@@ -157,8 +157,8 @@ class DeliveryReconciler:
         self._hub.results.deliveries.set(target, result)
 
         try:
-            for path, version in published.superseded:
-                await client.remove(registry.spec.path(path), str(version))
+            for path, version, digest in published.superseded:
+                await client.remove(registry.spec.path(path), str(version), digest)
         except Blocked:
             return self._hub.now() + _SWEEP_RETRY  # the charts are delivered; only the tidying is owed
         if (await self._sweeper.sweep(record, location, published.kept)).places != (location,):

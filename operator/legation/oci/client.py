@@ -89,11 +89,11 @@ class RegistryClient:
         answer = await self._call("PUT", url, _scope(repository), manifest, {"Content-Type": media_type})
         self._expect(answer, 201, f"push to {repository}")
 
-    async def remove(self, repository: str, tag: str) -> bool:
+    async def remove(self, repository: str, tag: str, digest: str | None = None) -> bool:
         """False if the registry does not allow it, in which case it is not asked again for an hour."""
         if monotonic() < self._no_deletes_until:
             return False
-        if (digest := await self.digest(repository, tag)) is None:
+        if (digest := digest or await self.digest(repository, tag)) is None:
             return True
         # Some registries delete by tag only, some by digest only, and some keep each until it is deleted too.
         scope = _scope(repository, "pull,push,delete")

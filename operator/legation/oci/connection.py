@@ -9,6 +9,7 @@ from asyncio import sleep
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from time import monotonic, time
 from typing import Any
 
@@ -64,16 +65,14 @@ def pause_after(status: int, headers: Mapping[str, str], attempt: int, now: floa
     return min(max(seconds, 1.0), _MAX_PAUSE)
 
 
-async def _checked_request(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    if is_off_limits(request.url.host or ""):  # behind a proxy, no socket of ours sees the address
+def _proxy_to(origin: URL) -> URL | None:
+    """By origin, since NO_PROXY may name the registry and not its token service or its storage, or the reverse."""
+    if is_off_limits(origin.host or ""):  # behind a proxy, no socket of ours sees the address
         raise Stalled(
             Reason.FORBIDDEN_ADDRESS,
             "The registry leads to a link-local or metadata address, which is never contacted.",
         )
-    # For each request, since NO_PROXY may name the registry and not its token service or its storage, or the reverse.
-    proxy = proxy_for(str(request.url))
-    request.update_proxy(URL(proxy) if proxy else None, None, None)
-    return await send(request)
+    return URL(proxy) if (proxy := proxy_for(str(origin))) else None
 
 
 class Connection:
@@ -83,10 +82,15 @@ class Connection:
         self._patience = patience
         self._paused_until = 0.0
         self._paused_by = 429
-        context = tls.client_context(access.ca, system=True)
+        context, proxy_to = tls.client_context(access.ca, system=True), lru_cache(16)(_proxy_to)
+
+        async def checked(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+            request.update_proxy(proxy_to(request.url.origin()), None, None)
+            return await send(request)
+
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=context, socket_factory=checked_socket),
-            middlewares=(_checked_request,),
+            middlewares=(checked,),
             timeout=_TIMEOUT,
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"legation/{__version__}"},
@@ -143,7 +147,7 @@ class Connection:
                 async for chunk in response.content.iter_any():
                     if len(content := content + chunk) > _MAX_ANSWER:
                         raise Waiting(Reason.REGISTRY_REFUSED, f"Registry {host} sent an answer of over 1 MiB.")
-                following = response.links.get("next")
+                following = response.links.get("next") if "Link" in response.headers else None
                 next_page = URL(following["url"]) if following else None
                 return Answer(response.url, response.status, response.headers, content, next_page)
         except aiohttp.ClientConnectorCertificateError as error:

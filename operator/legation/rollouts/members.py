@@ -1,8 +1,10 @@
 """A Release's Targets, as a rollout sees them."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import is_
 
 from legation.api import conditions
 from legation.api.base import Condition, Key
@@ -15,6 +17,8 @@ from legation.hub.context import Hub
 from legation.hub.placement import Placement
 from legation.hub.reports import is_connected
 from legation.hub.rollout_records import RolloutRecord, target_id
+
+_AT_A_TIME = 100
 
 
 @dataclass(slots=True)
@@ -49,27 +53,63 @@ class Member:
         return "/".join(self.key)
 
 
-def observe(hub: Hub, placement: Placement, release: Release, record: RolloutRecord, target: Target) -> Member | None:
-    """None if another Release holds its uniqueName on that Target."""
-    now = hub.now()
-    result, report = hub.results.deliveries.get(target.key), hub.cache.reports.get(target.key)
-    # Status says the same as the result, but later. After a restart it serves until the charts have been compared.
-    delivery = result[2].delivery if result and result[0] == target.metadata.uid else target.status.delivery
-    rendered = delivery.of(release.key) if delivery else None
-    if rendered is None and placement.is_superseded(release, target):
-        return None
-    member = Member(target.key, target.metadata.labels, not target.revoked and is_connected(report, now))
-    if (heard := target.status.condition(conditions.AGENT_CONNECTED)) and heard.holds:
-        member.connected_since = heard.last_transition_time
-    if rendered:
-        found = health.assess(rendered, release, target, report, now)
-        member.health, member.message, member.last_failure = found.health, found.message, found.last_failure
-        if (entry := record.entry(rendered.release_revision)) and entry.digest == rendered.release_digest:
-            member.revision = entry.number
-    pushed = result[2].condition if result else target.status.condition(conditions.RELEASES_RENDERED)
-    if pushed and pushed.status == "False":
-        member.obstacle = placement.obstacle(release, target)
+@dataclass(frozen=True, slots=True)
+class _Seen:
+    sources: tuple[object, ...]
+    """The cached objects that it was made from."""
+    member: Member
+    until: datetime | None
+
+
+class Members:
+    """Of one Release. In a large fleet few Targets have changed since the last look, so the others are not assessed."""
+
+    def __init__(self, hub: Hub, placement: Placement) -> None:
+        self._hub = hub
+        self._placement = placement
+        self._basis: object = None
+        self._seen: dict[Key, _Seen] = {}
+
+    async def observe(self, release: Release, record: RolloutRecord) -> list[Member]:
+        basis = release.metadata.uid, release.metadata.generation, [entry.digest for entry in record.history]
+        known, seen, assessed = self._seen if basis == self._basis else {}, {}, 0
+        now, results, reports = self._hub.now(), self._hub.results.deliveries, self._hub.cache.reports
+        for target in self._placement.targets_of(release):
+            sources = target, results.get(key := target.key), reports.get(key)
+            last = known.get(key)
+            if last and all(map(is_, last.sources, sources)) and (last.until is None or now < last.until):
+                seen[key] = last
+            elif found := self._assess(release, record, target, now):
+                seen[key] = _Seen(sources, *found)
+            if last is not seen.get(key) and (assessed := assessed + 1) % _AT_A_TIME == 0:
+                await asyncio.sleep(0)  # so that a large fleet holds up no revocation
+        self._basis, self._seen = basis, seen
+        return [one.member for one in seen.values()]
+
+    def _assess(
+        self, release: Release, record: RolloutRecord, target: Target, now: datetime
+    ) -> tuple[Member, datetime | None] | None:
+        """With how long that holds. None if another Release has its uniqueName on that Target."""
+        result, report = self._hub.results.deliveries.get(target.key), self._hub.cache.reports.get(target.key)
+        # Status says the same as the result, but later. After a restart it serves until the charts have been compared.
+        delivery = result[2].delivery if result and result[0] == target.metadata.uid else target.status.delivery
+        rendered = delivery.of(release.key) if delivery else None
+        if rendered is None and self._placement.is_superseded(release, target):
+            return None
+        member = Member(target.key, target.metadata.labels, not target.revoked and is_connected(report, now))
+        ends = [report.overdue_at if report and member.connected else None, None if rendered else now]
+        if (heard := target.status.condition(conditions.AGENT_CONNECTED)) and heard.holds:
+            member.connected_since = heard.last_transition_time
+        if rendered:
+            found = health.assess(rendered, release, target, report, now)
+            member.health, member.message, member.last_failure = found.health, found.message, found.last_failure
+            if (entry := record.entry(rendered.release_revision)) and entry.digest == rendered.release_digest:
+                member.revision = entry.number
+            ends.append(found.fails_at)
         shown = target.status.condition(conditions.RELEASES_RENDERED)
-        since = shown.last_transition_time if shown and shown.status == "False" else None
-        member.push_failure = pushed.model_copy(update={"last_transition_time": since})
-    return member
+        if (pushed := result[2].condition if result else shown) and pushed.status == "False":
+            member.obstacle = self._placement.obstacle(release, target)
+            since = shown.last_transition_time if shown and shown.status == "False" else None
+            member.push_failure = pushed.model_copy(update={"last_transition_time": since})
+            ends.append(now)  # the obstacle depends on other objects too
+        return member, min(filter(None, ends), default=None)

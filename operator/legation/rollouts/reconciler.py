@@ -10,6 +10,7 @@ so a crash loses nothing. A Release's spec is never written, and its status at m
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
@@ -29,11 +30,10 @@ from legation.hub.watches import edited
 from legation.kube.client import ApiError
 from legation.reasons import Reason
 from legation.rollouts import history, stages, status
-from legation.rollouts.members import Member, observe
+from legation.rollouts.members import Members
 
 _STATUS_PAUSE = timedelta(seconds=1)
 _AWAIT_RESTORE = timedelta(hours=1)
-_AT_A_TIME = 100
 _REST_PER_TARGET, _LONGEST_REST = timedelta(milliseconds=2), timedelta(seconds=4)
 
 
@@ -46,6 +46,7 @@ class ReleaseReconciler:
         self._forget_at: dict[Key, datetime] = {}
         self._written_at: dict[Key, datetime] = {}
         self._resting: dict[Key, tuple[Release, datetime]] = {}
+        self._members: defaultdict[Key, Members] = defaultdict(partial(Members, hub, placement))
         self._snapshots: dict[Key, tuple[object, str | None]] = {}
 
     def keys(self) -> set[Key]:
@@ -63,15 +64,16 @@ class ReleaseReconciler:
         seen, rests_until = self._resting.get(key, (None, self._hub.now()))
         if record == before and not edited(seen, release) and self._hub.now() < rests_until:
             return rests_until
-        members, now = await self._members(release, record), self._hub.now()
+        members = await self._members[key].observe(release, record)
+        now = self._hub.now()
         record = history.following(record, release, members)
         record, progress = stages.advance(record, release, members, partial(self._window, key[0]), now)
         record = history.pruned(record, {member.revision for member in members})
         await self._save(before, record)
         await self._delete_revisions(key, keep={entry.digest for entry in record.history})
-        # Once there is nothing to decide, a large fleet is counted less often.
-        rest = min(_REST_PER_TARGET * len(members), _LONGEST_REST) * (record.revision == record.stable)
-        self._resting[key] = release, now + rest
+        # A large fleet is looked at less often, and the more so once there is nothing to decide.
+        longest = _LONGEST_REST if record.revision == record.stable else _STATUS_PAUSE
+        self._resting[key] = release, now + min(_REST_PER_TARGET * len(members), longest)
         postponed = await self._write_status(
             release,
             [
@@ -120,15 +122,6 @@ class ReleaseReconciler:
         written = filter(None, (release if is_edited or not component else None, component))
         return sorted(set(filter(None, (one.metadata.annotations.get(keys.WRITTEN_BY) for one in written))))
 
-    async def _members(self, release: Release, record: RolloutRecord) -> list[Member]:
-        members = []
-        for number, target in enumerate(self._placement.targets_of(release), 1):
-            if member := observe(self._hub, self._placement, release, record, target):
-                members.append(member)
-            if number % _AT_A_TIME == 0:
-                await asyncio.sleep(0)  # so that a large fleet holds up no revocation
-        return members
-
     def _window(self, namespace: str, name: str) -> Schedule:
         if (window := self._hub.cache.windows.get((namespace, name))) is None:
             raise Waiting(
@@ -174,7 +167,7 @@ class ReleaseReconciler:
             return None  # our watch is behind, and will bring it
         await self._records.delete(record_id(key))
         await self._delete_revisions(key, keep=set())
-        for known in (self._forget_at, self._written_at, self._resting, self._snapshots):
+        for known in (self._forget_at, self._written_at, self._resting, self._members, self._snapshots):
             known.pop(key, None)
         return None
 
