@@ -7,13 +7,14 @@ from legation.api import conditions, keys, names
 from legation.api.base import Key
 from legation.api.grant import ReferenceGrant
 from legation.api.registry import Registry
+from legation.api.release import Release
 from legation.api.target import Target
 from legation.delivery.graph import Graph
 from legation.hub.cache import Cache
 from legation.hub.reports import ReportSummary, join_state
 from legation.hub.rollout_records import RolloutRecord
 from legation.hub.secret_store import Stored
-from legation.hub.watches import on_edit
+from legation.hub.watches import edited, on_edit
 from legation.kube.controller import Watch
 
 
@@ -86,10 +87,26 @@ class Watches:
             on_edit(cache.profiles, lambda profile: to_keys(one.key for one in graph.targets_of_profile(profile))),
             on_edit(cache.bindings, lambda binding: to_keys([] if binding.profile_key else [binding.target_key])),
             on_edit(cache.grants, lambda grant: to_keys(cache.targets_in.keys(grant.key[0]))),
-            *self._of_release(lambda key: to_keys(graph.targets_of_release(key))),
+            *self._of_release(lambda key: to_keys(graph.targets_of_release(key)), self._applies_at_once),
         ]
 
-    def _of_release(self, to_keys: Callable[[Key], Iterable[Key]]) -> list[Watch[Any]]:
+    def _applies_at_once(self, old: Release | None, new: Release | None) -> bool:
+        """Whether an edit concerns a Release's Targets now, and not only when its rollout reaches them."""
+        if not (old and new and old.is_gated and new.is_gated):
+            return edited(old, new)
+
+        def immediate(release: Release) -> object:
+            candidate, spec = self._graph.candidate(release), release.spec
+            problem = candidate.obstacle and str(candidate.obstacle)
+            return candidate.unique_name, problem, spec.priority, spec.helm.keep_on_delete, release.wants_credential
+
+        return immediate(old) != immediate(new)
+
+    def _of_release(
+        self,
+        to_keys: Callable[[Key], Iterable[Key]],
+        matters: Callable[[Release | None, Release | None], bool] = edited,
+    ) -> list[Watch[Any]]:
         """Watches on a Release and on what it refers to. `to_keys` is given each affected Release."""
         cache, by_component = self._cache, self._cache.releases_by_component
 
@@ -100,7 +117,7 @@ class Watches:
             return for_each(release.key for release in cache.releases if release.component_key[0] == grant.key[0])
 
         return [
-            on_edit(cache.releases, lambda release: to_keys(release.key)),
+            Watch(cache.releases, lambda key, old, new: to_keys(key) if matters(old, new) else ()),
             on_edit(cache.components, lambda component: for_each(by_component.keys(component.key))),
             on_edit(cache.grants, into),
         ]

@@ -18,6 +18,8 @@ class Progress:
     stage: str | None = None
     due: datetime | None = None
     """When it may change with nothing else happening."""
+    awaited: int = 0
+    """How many Targets must yet become healthy for the stage to go on."""
 
 
 def named(troubles: Iterable[tuple[Member, object]]) -> str:

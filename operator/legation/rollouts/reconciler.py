@@ -71,9 +71,9 @@ class ReleaseReconciler:
         record = history.pruned(record, {member.revision for member in members})
         await self._save(before, record)
         await self._delete_revisions(key, keep={entry.digest for entry in record.history})
-        # A large fleet is looked at less often, and the more so once there is nothing to decide.
+        # A large fleet is looked at less often, unless few reports are left to come before the next stage.
         longest = _LONGEST_REST if record.revision == record.stable else _STATUS_PAUSE
-        self._resting[key] = release, now + min(_REST_PER_TARGET * len(members), longest)
+        self._resting[key] = release, now + min(_REST_PER_TARGET * (progress.awaited or len(members)), longest)
         postponed = await self._write_status(
             release,
             [

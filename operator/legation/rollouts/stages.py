@@ -155,7 +155,7 @@ class _Walk:
             due = min((moment for moment in deadlines if moment and moment > self._now), default=None)
             count = f"{len(active) - len(waited)} of {len(active)}"
             message = f"Stage {stage.name}: {count} Targets are healthy on revision {self._revision}."
-            return Progress("Progressing", Reason.ROLLING_OUT, message, stage.name, due)
+            return Progress("Progressing", Reason.ROLLING_OUT, message, stage.name, due, len(waited))
         self.record = self.record.but(healthy_since=(since := self.record.healthy_since or self._now))
         if self._now < (soaked := since + times.parse_duration(stage.soak or "0s")):
             message = (
