@@ -214,3 +214,23 @@ def test_a_window_that_never_closes_has_no_next_down():
 def test_until(now, order, up):
     given = ManualCommand(verb=order.split()[0], at=at(order.split()[1])) if order else None
     assert lifecycle.without_window(Lifecycle(type="Until", until=at("03:00")), given, at(now)).keep == up
+
+
+@pytest.mark.parametrize(
+    ("cron", "days"),
+    [
+        ("0 2 * * sat-sun", [2, 3, 9]),
+        ("0 2 * * 6-0", [2, 3, 9]),
+        ("0 2 * * wed,FRI-Mon", [1, 2, 3]),
+        ("0 2 * * SUN-TUE", [3, 4, 5]),
+        ("0 2 * * TUE#2", [12, 9, 9]),
+        ("0 2 * * 6L", [30, 27, 27]),
+    ],
+)
+def test_days_of_the_week_as_people_write_them(cron, days):
+    found = schedule(cron, zone="utc")
+    assert ([one.start.day for one in found.upcoming(utc("2027-01-01"), 3)], found.warning) == (days, None)
+
+
+def test_a_day_of_the_month_beside_a_day_of_the_week_is_not_monthly():
+    assert "SUN#1" in schedule("0 2 1-7 * SUN").warning and schedule("0 2 1-7 * ?").warning is None

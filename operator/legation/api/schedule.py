@@ -4,11 +4,13 @@ Cron is evaluated on the wall clock, and each wall time is then given exactly on
 saving neither drops an occurrence nor repeats one, whichever fields hold a wildcard.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
@@ -26,6 +28,9 @@ _WORDS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_DAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+_DAY = "|".join([*_DAYS, "[0-7]"])
+_DAY_RANGE = re.compile(rf"(?<![^,])({_DAY})-({_DAY})(?![^,])")
 _SECOND, _MINUTE = timedelta(seconds=1), timedelta(minutes=1)
 
 
@@ -39,8 +44,9 @@ class Schedule:
     def of(cls, spec: ChangeWindowSpec) -> Self:
         cron = _WORDS.get(spec.schedule.strip().lower(), spec.schedule.replace("?", "*"))
         try:
-            if len(cron.split()) != 5:
+            if len(fields := cron.upper().split()) != 5:
                 raise CronSimError("it needs five fields: minute, hour, day of month, month and day of week")
+            cron = " ".join([*fields[:4], _DAY_RANGE.sub(_split_at_sunday, fields[4])])
             if next(CronSim(cron, datetime(2024, 1, 1, tzinfo=UTC)), None) is None:
                 raise CronSimError("no date matches it")
         except (CronSimError, ValueError) as error:
@@ -48,11 +54,22 @@ class Schedule:
                 Reason.INVALID_SCHEDULE, f"spec.schedule {spec.schedule!r} is not a cron schedule: {error}"
             ) from None
         try:
-            zone = ZoneInfo(spec.time_zone)
+            zone = _zone(spec.time_zone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
             message = f"spec.timeZone {spec.time_zone!r} is not an IANA time zone; write it like Europe/Berlin"
             raise Stalled(Reason.INVALID_SCHEDULE, message) from None
         return cls(cron, zone, times.parse_duration(spec.duration))
+
+    @property
+    def warning(self) -> str | None:
+        """Of a schedule that is valid, and most likely not what its author meant."""
+        _, _, day, _, weekday = self.cron.split()
+        if day.startswith("*") or weekday.startswith("*"):
+            return None
+        return (
+            f"cron takes the day of the month ({day}) or the day of the week ({weekday}), so this is not monthly: it "
+            "matches every day on which either holds. For a month's first Sunday, write `0 2 * * SUN#1`"
+        )
 
     def starts_after(self, moment: datetime) -> Iterator[datetime]:
         for start in map(self._instant, CronSim(self.cron, self._wall(moment))):
@@ -80,3 +97,21 @@ class Schedule:
         while self._wall(instant := wall.replace(tzinfo=self.zone).astimezone(UTC)) != wall:
             wall += _MINUTE  # the clocks skip this minute
         return instant
+
+
+def _split_at_sunday(days: re.Match[str]) -> str:
+    """Cron's week begins on Sunday, so it takes a range such as SAT-SUN or FRI-MON only as two."""
+    first, last = (_DAYS.index(day) if day in _DAYS else int(day) for day in days.groups())
+    return f"{first}-7,0-{last}" if first > last else days[0]
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except ZoneInfoNotFoundError:
+        return ZoneInfo(_zones_by_lower_case().get(name.lower(), name))
+
+
+@cache
+def _zones_by_lower_case() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}

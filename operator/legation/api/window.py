@@ -7,9 +7,12 @@ from pydantic import Field
 
 from legation.api.base import READY, Column, Duration, Model, Reconciled, Status, rules
 
+Cron = Annotated[str, Field(min_length=1, max_length=256)]
+TimeZone = Annotated[str, Field(max_length=64, pattern=r"^[a-zA-Z][-+_a-zA-Z0-9]*(/[-+_a-zA-Z0-9]+)*$")]
+
 
 class ChangeWindowSpec(Model):
-    schedule: Annotated[str, Field(min_length=1, max_length=256)]
+    schedule: Cron
     """When each occurrence opens: five cron fields, or a word such as `@daily`. A time that the clocks skip happens
     when they have gone forward, and one that they repeat happens the first time."""
     duration: Annotated[
@@ -21,7 +24,7 @@ class ChangeWindowSpec(Model):
         ),
     ]
     """How long each stays open, in elapsed time, such as 2h or 90m."""
-    time_zone: Annotated[str, Field(max_length=64, pattern=r"^[a-zA-Z][-+_a-zA-Z0-9]*(/[-+_a-zA-Z0-9]+)*$")] = "UTC"
+    time_zone: TimeZone = "UTC"
     """The schedule's IANA time zone, such as Europe/Berlin."""
 
 

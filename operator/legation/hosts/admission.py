@@ -45,7 +45,7 @@ class HostRules:
 
     async def window(self, author: Author, new: ChangeWindow, old: ChangeWindow | None) -> None:
         try:
-            Schedule.of(new.spec)
+            author.warnings.extend(filter(None, [Schedule.of(new.spec).warning]))
         except Blocked as error:
             raise BadRequestError(str(error)) from None
 
