@@ -73,7 +73,8 @@ class Webhook:
     def _mutator(self, mutation: Mutation[Any]) -> Handler:
         async def mutate(*, body: Any, old: Any, userinfo: Any, patch: Any, **_: Any) -> None:
             try:
-                new = mutation.kind.model_validate(dict(body))
+                # With generateName, it has no name yet.
+                new = mutation.kind.model_validate({**body, "metadata": {"name": "", **body["metadata"]}})
             except ValidationError:
                 return  # the CRD's schema is checked next, and says it better
             with _answering(mutation.kind):
