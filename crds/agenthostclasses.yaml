@@ -292,6 +292,13 @@ spec:
                 minimum: 0
                 type: integer
                 description: If given, how many AgentHosts may use this class.
+              runApproval:
+                enum:
+                - Required
+                - AfterCheck
+                type: string
+                description: If given, every run on this class's hosts or clusters needs this approval, whatever its own spec
+                  says.
               clusters:
                 description: The managed clusters for which this class's credentials may mint an administrator's token.
                 items:

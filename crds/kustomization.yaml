@@ -16,6 +16,7 @@ resources:
 - agentreleases.yaml
 - agentroutes.yaml
 - agentruns.yaml
+- agentrunschedules.yaml
 - clusterchanges.yaml
 - agenttrusts.yaml
 - workloadidentities.yaml

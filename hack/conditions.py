@@ -33,6 +33,7 @@ is never tried again, so make another.
 | AgentHostClass | CredentialsValid, SubnetReady | The cloud accepts both. They are checked every ten minutes, and more often while they fail |
 | AgentRun | Ready | It is booked or has succeeded |
 | | Succeeded, OutputStored | The first appears when it ends, and the second only while it is false |
+| AgentRunSchedule | Ready | Its times can be worked out, and its next run would find an executor |
 
 ## Reasons
 

@@ -52,6 +52,10 @@ _CONSTRAINTS: dict[str, Json] = {
     "images.runner": _IMAGE,
     "images.kubernetes": _IMAGE,
     "retention": _DURATION,
+    "runs.approval": {
+        "propertyNames": {"pattern": r"^(\*|[-a-z0-9]+)$"},
+        "additionalProperties": {"enum": ["Required", "AfterCheck"]},
+    },
     "proposalTTL": _DURATION,
     "approvalTTL": _DURATION,
     "caLifetime": _DURATION,

@@ -34,7 +34,7 @@ rules:
     resources: [agenthosts, agenthostclasses, changewindows, agentreleases, agenttrusts]
     verbs: [get, list, watch]
   - apiGroups: [solar.opendefense.cloud]
-    resources: [agenthosts/status, agenthostclasses/status, changewindows/status, agenttrusts/status, agentruns/status, clusterchanges/status]
+    resources: [agenthosts/status, agenthostclasses/status, changewindows/status, agenttrusts/status, agentruns/status, agentrunschedules/status, clusterchanges/status]
     verbs: [patch]
   - apiGroups: [solar.opendefense.cloud]
     resources: [agenttrusts]
@@ -50,12 +50,12 @@ rules:
   - apiGroups: [solar.opendefense.cloud]
     resources: [componentversions]
     verbs: [create, delete]
-  # To mark a run as booked, and to prune it.
+  # To make a schedule's runs, to mark a run as booked, and to prune it.
   - apiGroups: [solar.opendefense.cloud]
     resources: [agentruns]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [solar.opendefense.cloud]
-    resources: [clusterchanges]
+    resources: [agentrunschedules, clusterchanges]
     verbs: [get, list, watch, patch]
   # Playbooks are read from these, and output is kept in them. The admission policy narrows writes to legation-log-*.
   - apiGroups: [""]

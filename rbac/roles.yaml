@@ -62,7 +62,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: legation-run-reader
+  name: legation-run-approver
   labels:
     app.kubernetes.io/name: legation
     app.kubernetes.io/instance: "legation"
@@ -72,6 +72,25 @@ metadata:
 rules:
   - apiGroups: [solar.opendefense.cloud]
     resources: [agentruns]
+    verbs: [get, list, watch, patch, approve]
+  # A run's output.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: legation-run-reader
+  labels:
+    app.kubernetes.io/name: legation
+    app.kubernetes.io/instance: "legation"
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/part-of: legation
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [solar.opendefense.cloud]
+    resources: [agentruns, agentrunschedules]
     verbs: [get, list, watch]
   # A run's output.
   - apiGroups: [""]
@@ -90,7 +109,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [solar.opendefense.cloud]
-    resources: [agentruns]
+    resources: [agentruns, agentrunschedules]
     verbs: [get, list, watch, create, patch, delete]
   # A run's output.
   - apiGroups: [""]

@@ -122,13 +122,15 @@ official:
 changes:
   # -- Let ClusterChanges be proposed and carried out. While this is off, no saved login is used.
   enabled: false
-  # -- How long a proposal waits for a decision.
+  # -- How long a proposal waits for a decision. This also holds for an AgentRun that is not booked for later.
   proposalTTL: 24h
   # -- How long after its approval a change may still begin.
   approvalTTL: 15m
 runs:
   # -- How long a finished AgentRun and its output are kept. One that a GitOps tool manages is never pruned.
   retention: 168h
+  # -- For a namespace, or for `*`, the approval that all of its runs need: `Required` or `AfterCheck`.
+  approval: {}
 worker:
   # -- The namespaces whose runs the hub's worker takes, or `*` for all. It needs gateway.url and worker.egress.to.
   namespaces: []

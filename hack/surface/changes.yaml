@@ -23,3 +23,17 @@ compatible:
   : It only allows more.
   ? 'python > legation.api.release > Release > status: annotation went from "Status" to "ReleaseStatus"'
   : ReleaseStatus is a Status.
+  ? 'crd > AgentRun > v1alpha1 > spec: new rule self.?approval.orValue('''') != ''AfterCheck'' || !self.?kubernetes.?steps.hasValue()'
+  : It concerns only new fields.
+  ? 'crd > AgentRun > v1alpha1 > spec > ansible: new rule !(has(self.hosts) && has(self.inventory))'
+  : It holds wherever `hosts` is given and the new fields are not.
+  ? 'crd > AgentRun > v1alpha1 > spec > ansible: new rule has(self.hosts) || !has(self.playbook) || self.?inventory.?inline.hasValue()'
+  : It holds wherever `hosts` is given and the new fields are not.
+  ? 'crd > AgentRun > v1alpha1 > spec > ansible: new rule has(self.hosts) || size(self.?groups.orValue({})) == 0'
+  : It holds wherever `hosts` is given and the new fields are not.
+  ? 'crd > AgentRun > v1alpha1 > spec > ansible > configMapRef: new rule has(self.path) || size(self.?continuedIn.orValue([])) == 0'
+  : It concerns only new fields.
+  ? 'crd > AgentRun > v1alpha1 > spec > kubernetes: new rule !has(self.steps) || !(self.?diff.orValue(false) || self.?verbosity.orValue(0) > 0 || size(self.?tags.orValue([])) + size(self.?skipTags.orValue([])) > 0 || has(self.vaultSecretRef) || size(self.?varsFromSecrets.orValue([])) > 0)'
+  : It concerns only new fields.
+  ? 'crd > AgentRun > v1alpha1 > spec > kubernetes > configMapRef: new rule has(self.path) || size(self.?continuedIn.orValue([])) == 0'
+  : It concerns only new fields.

@@ -41,7 +41,9 @@ def set_up_features(hub: Hub, settings: Settings) -> tuple[list[Feature[Any]], I
     spire_feature = spire.setup(hub, settings.spire, installation := trust_feature.provides)
     hosts_feature = hosts.setup(hub, settings.hosts, installation, attestation := spire_feature.provides)
     callers, (availability, cloud_logins) = Callers(hub, installation, attestation), hosts_feature.provides
-    runs_feature = runs.setup(hub, settings.runs, installation, attestation, availability, callers)
+    runs_feature = runs.setup(
+        hub, settings.runs, settings.changes.proposal_life, installation, attestation, availability, callers
+    )
     changes_feature = changes.setup(hub, settings.changes, attestation, callers)
     delivery_feature = delivery.setup(hub, attestation, cloud_logins)
     return [

@@ -24,7 +24,8 @@ class Reason(StrEnum):
     """AgentRun: Its agent was stopped, revoked or replaced. It may have done part of its work, so check before
     repeating it."""
     AGENT_NOT_UP = "AgentNotUp"
-    """Only the webhook refuses with it."""
+    """AgentRunSchedule: Its agent will not be up for its next run, and a schedule starts no host. Give the host the
+    same window, or change the times."""
     AGENT_RELEASE_NOT_FOUND = "AgentReleaseNotFound"
     """AgentHost: Create the AgentRelease, or correct `agentReleaseRef`."""
     APPLIED = "Applied"
@@ -34,8 +35,8 @@ class Reason(StrEnum):
     keep the old pull login: `status.pullSecret.pending` names the Targets that [have not pulled with the new
     one](delivery.md#rotate-the-pull-secret)."""
     AWAITING_APPROVAL = "AwaitingApproval"
-    """ClusterChange, Release: Somebody other than its author must approve [the change](changes.md), or [the
-    stage](rollouts.md#approve-a-stage)."""
+    """ClusterChange, AgentRun, Release: Somebody other than its author must approve [the change](changes.md), [the
+    run](runs.md#approval), or [the stage](rollouts.md#approve-a-stage)."""
     AWAITING_CREDENTIAL = "AwaitingCredential"
     """Target: The agent's Release is rendered once its token is minted."""
     AWAITING_SPIRE = "AwaitingSpire"
@@ -61,6 +62,8 @@ class Reason(StrEnum):
     """AgentHost, AgentTrust: Correct the Secret or ConfigMap that the message names."""
     CHANGES_OFF = "ChangesOff"
     """Target, ClusterChange: Switch changes on, in the chart and in the Target."""
+    CHECKING = "Checking"
+    """AgentRun: It is run with check and diff, for [its approver](runs.md#approval)."""
     CLASS_NOT_FOUND = "ClassNotFound"
     """AgentHost: Create the AgentHostClass, or correct `className`."""
     CLASS_NOT_READY = "ClassNotReady"
@@ -87,8 +90,8 @@ class Reason(StrEnum):
     CONFIG_MAP_NOT_FOUND = "ConfigMapNotFound"
     """AgentRun: Create the ConfigMap with the playbook. The run waits for it."""
     CONFLICT = "Conflict"
-    """Target, Profile: Somebody else's object has a name that the operator needs. Delete that object, or rename
-    yours."""
+    """Target, Profile, AgentRunSchedule: Somebody else's object has a name that the operator needs. Delete that
+    object, or rename yours."""
     CURRENT = "Current"
     """AgentTrust: Hosts that start now get these settings."""
     DELIVERED = "Delivered"
@@ -118,7 +121,7 @@ class Reason(StrEnum):
     """AgentRun: Its executor is not heard, and may still be working. Look at its host or its Job; the message says when
     the run will end."""
     EXPIRED = "Expired"
-    """ClusterChange: It was not approved or begun in time. Propose it again."""
+    """ClusterChange, AgentRun: It was not approved or begun in time. Propose it again."""
     FORBIDDEN_ADDRESS = "ForbiddenAddress"
     """Target, Registry: The registry resolves or redirects to a link-local or metadata address. Correct `hostname`, its
     DNS record or the redirect."""
@@ -153,10 +156,10 @@ class Reason(StrEnum):
     INTERRUPTED = "Interrupted"
     """ClusterChange: `status.steps` says which steps ran. Check the cluster, and propose the rest."""
     INVALID_SCHEDULE = "InvalidSchedule"
-    """Release, AgentHost, AgentRun, ChangeWindow: Correct the ChangeWindow's `schedule` or `timeZone`."""
+    """Release, AgentHost, AgentRun, AgentRunSchedule, ChangeWindow: Correct the `schedule` or the `timeZone`."""
     INVENTORY_INVALID = "InventoryInvalid"
-    """AgentRun: The variables of [the project's inventory](runs.md#a-projects-inventory) could not be told. Correct
-    what the message names."""
+    """AgentRun: The hosts or the variables of [the project's inventory](ansible.md#the-inventory) could not be told.
+    Correct what the message names."""
     ISSUED = "Issued"
     """Target: The message shows the token's expiry, any cap on it, and why older tokens are kept."""
     KEY_NOT_APPLIED = "KeyNotApplied"
@@ -187,11 +190,11 @@ class Reason(StrEnum):
     """AgentHost, AgentHostClass: A VM in that subnet [could not dial out](hosts.md#checks-before-a-launch). Give it a
     way out, or set the class's `skipEgressCheck` if it has one that the operator cannot see."""
     NO_EXECUTOR = "NoExecutor"
-    """AgentRun: Add an AgentRoute or an executor, or have the hub's worker serve the namespace."""
+    """AgentRun, AgentRunSchedule: Add an AgentRoute or an executor, or have the hub's worker serve the namespace."""
     NO_GATEWAY = "NoGateway"
     """AgentHost, AgentTrust: Set the chart value `gateway.url`, if you want hosts."""
     NO_HOSTS_MATCHED = "NoHostsMatched"
-    """AgentRun: No play matched the run's hosts. Put them in the group that the message names."""
+    """AgentRun: No play, or no `limit`, matched the run's hosts. Put them in the group that the message names."""
     NO_LOGIN = "NoLogin"
     """Target, ClusterChange: Give the Target the [logins for changes](changes.md#set-it-up)."""
     NO_REGISTRY = "NoRegistry"
@@ -254,7 +257,8 @@ class Reason(StrEnum):
     POLICY_INVALID = "PolicyInvalid"
     """AgentHost: Correct the agent's policy.yaml."""
     PREVIEW_CHANGED = "PreviewChanged"
-    """ClusterChange: The approval is not for its preview. Nothing ran; propose it again."""
+    """ClusterChange, AgentRun: The approval is not for its preview, or a run's variables from Secrets have changed
+    since. Nothing ran; propose it again."""
     PREVIEW_FAILED = "PreviewFailed"
     """ClusterChange: An object is missing, or exists already. Correct the step."""
     PROGRESSING = "Progressing"
@@ -271,6 +275,8 @@ class Reason(StrEnum):
     """ClusterChange: Correct the step, or the read-only login's rights."""
     READABLE = "Readable"
     """AgentHostClass: Every subnet can be read."""
+    READING_INVENTORY = "ReadingInventory"
+    """AgentRun: An agent or the hub's worker reads [its inventory](ansible.md#routing), so that it can be routed."""
     RECONCILED = "Reconciled"
     """Target: The credential and the charts are up to date."""
     REFUSED = "Refused"
@@ -289,7 +295,7 @@ class Reason(StrEnum):
     REGISTRY_UNTRUSTED = "RegistryUntrusted"
     """Target, Registry: Set `caSecretRef`."""
     REJECTED = "Rejected"
-    """ClusterChange: Somebody rejected it."""
+    """ClusterChange, AgentRun: Somebody rejected it."""
     RELEASE_FAILED = "ReleaseFailed"
     """Target, Release: The message has the cluster's own words. `legation release status` lists each Target."""
     RELEASE_NOT_FOUND = "ReleaseNotFound"
@@ -319,7 +325,8 @@ class Reason(StrEnum):
     ROUTED = "Routed"
     """AgentHost: Each of its ranges has an AgentRoute."""
     ROUTES_SPLIT = "RoutesSplit"
-    """AgentRun: Its hosts are routed to different agents. Make a run for each."""
+    """AgentRun: Its hosts are routed to different agents, or some to none. Make a run for each, with the `limit` in
+    `status.suggestedLimits`."""
     RUN_AT_REQUIRED = "RunAtRequired"
     """AgentRun: It comes [from Git](runs.md#from-git), so give it `runAt`."""
     RUNNER_FAILED = "RunnerFailed"
@@ -333,7 +340,7 @@ class Reason(StrEnum):
     """Target, ClusterChange: The read-only login has the token of the changes login. Make [one of its
     own](changes.md#set-it-up)."""
     SCHEDULED = "Scheduled"
-    """ChangeWindow: The schedule can be evaluated."""
+    """ChangeWindow, AgentRunSchedule: The schedule can be evaluated."""
     SECRET_INVALID = "SecretInvalid"
     """Any kind: Correct the Secret that the message names. Meanwhile each cluster keeps the pull login that it has."""
     SECRET_NOT_FOUND = "SecretNotFound"
@@ -380,7 +387,7 @@ class Reason(StrEnum):
     """ReleaseBinding: Another Release holds the uniqueName on that Target. An annotated one wins, then the higher
     priority, then the first by name. Unbind one, or change its `uniqueName` or `priority`."""
     SUSPENDED = "Suspended"
-    """Release: `spec.suspend` keeps a revision from some Targets."""
+    """Release, AgentRunSchedule: `spec.suspend` keeps a revision from some Targets, or stops new runs."""
     TARGET_FIELD_MISSING = "TargetFieldMissing"
     """Target, Release: Give the Target the field that `valuesFromTarget` names, or make the entry `optional`. Until
     then that Target keeps what it has."""
@@ -418,7 +425,8 @@ class Reason(StrEnum):
     VERIFYING = "Verifying"
     """AgentHost: The agent has not reported on the Kubernetes image's signature yet."""
     WINDOW_NOT_FOUND = "WindowNotFound"
-    """Release, AgentHost, AgentRun: Create the ChangeWindow, or correct `windowRef`. A stage or a run waits for it."""
+    """Release, AgentHost, AgentRun, AgentRunSchedule: Create the ChangeWindow, or correct `windowRef`. A stage, a run
+    or a schedule waits for it."""
     WINDOW_PASSED = "WindowPassed"
     """AgentRun: It did not start in time. The message has what it was waiting for, or says that it came [from
     Git](runs.md#from-git) after its time."""

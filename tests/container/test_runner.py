@@ -130,7 +130,7 @@ async def test_a_missing_image_is_named(carry_out, docker_socket):
     assert result.reason == "RunnerFailed" and "absent:1" in result.message
 
 
-async def test_steps_run_in_the_verified_image(docker_socket, runner_images, ssh_host):
+async def test_steps_and_playbooks_run_in_the_verified_image(docker_socket, runner_images, ssh_host):
     """No cluster is in reach, so helm gets as far as finding that sshd speaks no TLS."""
     signer = {"publicKey": "-----BEGIN PUBLIC KEY-----"}
     k8s = KubernetesPolicy(image=runner_images["kubernetes"], signer=signer, ports=(ssh_host.other_port,))
@@ -139,7 +139,15 @@ async def test_steps_run_in_the_verified_image(docker_socket, runner_images, ssh
     job = work.Job(id="3" * 24, type=work.KUBERNETES, timeout=60, steps=[step], endpoint=f"https://{endpoint}")
     async with ContainerEngine("unused", docker_socket) as ready:
         result = await execute(job, work.Credentials(token="the-token"), b"", engine=ready, limits=limits, emit=print)
+        job, files = (
+            job.model_copy(update={"steps": (), "play": work.Play(path="site.yml")}),
+            play({"command": "helm list"}),
+        )
+        played = await execute(
+            job, work.Credentials(token="the-token"), tree(files), engine=ready, limits=limits, emit=print
+        )
     assert result.reason == "StepFailed" and "TLS handshake" in result.message, result
+    assert played.reason == "PlaybookFailed" and "TLS handshake" in played.failures[0].message, played
 
 
 async def test_a_container_ends_with_its_agent_and_the_next_agent_removes_any_other(
@@ -180,3 +188,30 @@ def test_the_rules_hold_for_ipv6_and_open_only_dns_to_a_resolver(agent_network, 
     assert reached(["::/0", host.address6]) == [True, False, False]
     assert reached([host.address]) == [False, False, False]
     assert reached(["::/0", "0.0.0.0/0"], [host.address6, host.other_address]) == [False, False, False]
+
+
+async def test_an_inventorys_host_that_has_only_a_name_keeps_it_and_is_reached_at_the_checked_address(
+    docker_socket, runner_images, ssh_host, monkeypatch
+):
+    host, lookup = ssh_host, socket.getaddrinfo
+    monkeypatch.setattr(
+        socket,
+        "getaddrinfo",
+        lambda name, *rest, **more: lookup({"web.test": host.address}.get(name, ""), *rest, **more),
+    )
+    listed = [{"name": name, "address": name, "port": host.other_port} for name in ("web.test", "gone.test")]
+    source = {"inline": f"web.test:{host.other_port}\ngone.test:{host.other_port}\n"}
+    inventory = work.Inventory(hosts=(), source=source, listed=listed)
+    job = work.Job(id="4" * 24, type=work.ANSIBLE, timeout=120, inventory=inventory, play=work.Play(path="site.yml"))
+    task = {"shell": "echo $(id -un) at {{ ansible_host }}", "become": True, "register": "said"}
+    content = tree(play(task, {"debug": {"var": "said.stdout"}}, connection="ssh"))
+    known_hosts = host.known_hosts.replace(host.address, f"[web.test]:{host.other_port}")
+    login = work.Credentials(
+        username=host.user, password=host.password, become_password=host.password, known_hosts=known_hosts
+    )
+    policy = Policy(job_types=[work.ANSIBLE], ranges=[f"{host.address}/32"], ports=[host.other_port])
+    async with ContainerEngine(runner_images["runner"], docker_socket) as ready:
+        output, limits = [], Limits(policy, Verdict(), allow_loopback=False)
+        result = await execute(job, login, content, engine=ready, limits=limits, emit=output.append)
+    assert "root at web.test" in "".join(output), output
+    assert [(one.host, one.ok, one.unreachable) for one in result.recap] == [("gone.test", 0, 1), ("web.test", 2, 0)]

@@ -77,6 +77,31 @@ def test_a_day_on_call(hub, world, tmp_path):
         follow(page, "later")
         press(page, "Cancel the run")
         expect(page.locator("#state")).to_contain_text("Cancelled")
+        follow(page, "Runs", "Book a run")
+        for field, text in {
+            "#name": "weekly",
+            "#hosts": "10.20.0.5",
+            "textarea": tasks,
+            "#cron": "0 2 29 2 SUN",
+        }.items():
+            page.locator(field).fill(text)
+        press(page, "Book")
+        expect(page.locator("body")).to_contain_text("this is not monthly")
+        press(page, f"Suspend {space}/weekly")
+        expect(page.locator("#schedules")).to_contain_text("Suspended")
+        look(page, "full-schedules")
+        asked = {"approval": "Required", "ansible": {"hosts": ["10.20.0.5"], "playbook": tasks}}
+        world.user("dev", ("create", "agentruns")).create("AgentRun", "asked", spec=asked)
+        follow(page, "asked", "Review it")
+        expect(page.locator("pre").first).to_contain_text("wait_for")
+        look(page, "full-review")
+        press(page, "Approve")
+        expect(page.locator("#state")).to_contain_text("Succeeded")
+        press(page, "Retry")
+        expect(page.locator("#state")).to_contain_text("AwaitingApproval")
+        follow(page, "Review it")
+        press(page, "Reject")
+        expect(page.locator("#state")).to_contain_text("rejected it")
         follow(page, "Hosts")
         press(page, f"Stop {space}/shop-vpc")
         expect(page.locator("#hosts")).to_contain_text("Parked")

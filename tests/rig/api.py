@@ -10,9 +10,8 @@ import yaml
 
 GROUP = "solar.opendefense.cloud"
 _OURS = "Target TargetReport Registry ComponentVersion Release Profile ReleaseBinding ReferenceGrant"
-_OURS += (
-    " AgentHost AgentHostClass ChangeWindow AgentRelease AgentRoute AgentTrust WorkloadIdentity AgentRun ClusterChange"
-)
+_OURS += " AgentHost AgentHostClass ChangeWindow AgentRelease AgentRoute AgentTrust WorkloadIdentity"
+_OURS += " AgentRun AgentRunSchedule ClusterChange"
 _UNSCOPED = ("ClusterRole", "Validating", "Namespace", "Node", "AgentHostClass", "AgentRelease", "AgentTrust")
 _UNSCOPED += ("CustomResourceDefinition", "Mutating")
 _VERSIONS = {

@@ -50,6 +50,7 @@ def tree(files):
         for name, content in files.items():
             data = (content if isinstance(content, str) else json.dumps(content)).encode()
             (member := tarfile.TarInfo(name)).size = len(data)
+            member.mode = 0o755 if data.startswith(b"#!") else 0o644
             archive.addfile(member, io.BytesIO(data))
     return buffer.getvalue()
 
@@ -66,6 +67,18 @@ def job(timeout=60, inventory=None, **options):
         inventory=work.Inventory(**{"hosts": ["127.0.0.1"], **(inventory or {})}),
         play=work.Play(path="site.yml", **options),
     )
+
+
+async def read_and_carry_out(files, source=None, output=None, **given):
+    """A project with its own inventory, in the two jobs that the hub would give. Returns the last one's result."""
+    credentials = {name: given.pop(name) for name in list(given) if name in work.Credentials.model_fields}
+    first = job(inventory={"hosts": [], "source": source}, **given).model_copy(update={"needs_projects": True})
+    result, said = await carry_out(first, files, output, **credentials)
+    if result.listing is None:
+        return result, said
+    routed = first.inventory.model_copy(update={"listed": result.listing.hosts})
+    result, more = await carry_out(first.model_copy(update={"inventory": routed}), files, **credentials)
+    return result, said + more
 
 
 async def carry_out(job, files=None, output=None, **credentials):

@@ -70,6 +70,9 @@ def test_a_chart_is_installed_through_an_attested_agent_and_through_the_worker_o
     first = work(world, "first", install, {"apply": note(world, "one")})  # while the agent is still starting
     assert "in place of" not in first.succeeds() and first.status["executor"] == "good"
     assert "--log-level=debug" in json.dumps(there.get("Deployment", "demo")) and there.exists("ConfigMap", "one")
+    ask = {"command": "kubectl auth whoami", "register": "me"}, {"debug": {"var": "me.stdout"}}
+    played = Run(world, "played", kubernetes={"targetRef": {"name": "shop"}, "playbook": playbook(*ask)})
+    assert f"legation-runs:legation-run-{played.id}" in played.succeeds() and played.status["executor"] == "good"
     policy = (hosts["good"].home() / "config/policy.yaml").read_text()
     assert "agent_k8s" in policy and "@sha256:" in policy and "6443" in policy
     assert not [

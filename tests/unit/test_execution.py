@@ -89,7 +89,7 @@ async def test_the_deny_list_holds_whatever_the_policy(host, policy):
         (ansible("10.0.0.1", groups={"web": ["192.0.2.1"]}), "not among the run's hosts", False),
         (ansible("10.0.0.1").model_copy(update={"type": "agent_shell"}), "agent_shell", False),
         (ansible("10.0.0.1").model_copy(update={"endpoint": "https://192.0.2.1"}), "does not know", False),
-        (cluster(play=work.Play(path="site.yml")), "only steps", True),
+        (cluster(play=work.Play(path="site.yml"), endpoint="https://192.0.2.1:8443"), "port 8443", True),
         (cluster(UNINSTALL, endpoint="https://192.0.2.1:8443"), "port 8443", True),
         (cluster(UNINSTALL, endpoint="http://192.0.2.1:443"), "https://", False),
         (cluster(chart("oci://192.0.2.2:5000/charts/x")), "port 5000", True),

@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from legation.api.route import AgentRoute, Location
+from legation.api.run import Ansible
 from legation.errors import Blocked
-from legation.runs.routing import route
+from legation.protocol.work import Listing
+from legation.runs.routing import route, route_listing
 
 AWS, VPC_A, VPC_B = ({"cloud": "aws", "region": "eu", **more} for more in ({}, {"network": "a"}, {"network": "b"}))
 
@@ -109,3 +111,30 @@ def test_hosts_go_together_only_where_each_would_go_alone_in_any_order_of_routes
     alone = {outcome([host], place, table) for host in hosts}
     expected = "RouteAmbiguous" if "RouteAmbiguous" in alone else "RoutesSplit" if len(alone) > 1 else alone.pop()
     assert outcome(hosts, place, random.sample(table, len(table))) == expected
+
+
+FLEET = Listing(
+    hosts=[
+        {"name": "a1", "address": "10.1.0.1"},
+        {"name": "a2", "address": "a2.example", "resolved": "10.1.0.2"},
+        {"name": "b1", "address": "10.2.0.1"},
+        {"name": "b2", "address": "10.2.0.2", "isSecret": True},
+    ],
+    groups={"eu": [0, 1], "web": [0, 2], "canary": [2]},
+)
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        (None, ["eu", "canary,b2"]),
+        ("prod:!old", ["prod:!old:&eu", "b1,b2"]),
+        ("prod,lab", ["prod,lab,&eu", "b1,b2"]),
+        ("prod[0:3]", ["a1,a2", "b1,b2"]),
+    ],
+)
+def test_hosts_behind_two_agents_are_refused_with_a_limit_for_each(limit, expected):
+    table = routes(("10.1.0.0/16", None, "east"), ("10.2.0.0/16", None, "west"))
+    with pytest.raises(Blocked, match=r"west reaches b1 \(10.2.0.1\), b2, with") as refusal:
+        route_listing(FLEET, Ansible(limit=limit), table)
+    assert [one.limit for one in refusal.value.limits] == expected

@@ -83,6 +83,9 @@ spec:
             - --proposal-ttl={{ .Values.changes.proposalTTL }}
             - --approval-ttl={{ .Values.changes.approvalTTL }}
             - --run-retention={{ .Values.runs.retention }}
+            {{- range $namespace, $approval := .Values.runs.approval }}
+            - {{ printf "--run-approval=%s=%s" $namespace $approval | quote }}
+            {{- end }}
             - --worker-namespace={{ include "legation.workerNamespace" . }}
             - --worker-limit={{ int .Values.worker.maxConcurrentRuns }}
             {{- if .Values.gateway.url }}

@@ -20,7 +20,7 @@ rules:
   - apiGroups: [solar.opendefense.cloud]
     resources: [targets]
     verbs: [administer]
-{{- range $role, $verbs := dict "reader" "get, list, watch" "writer" "get, list, watch, create, patch, delete" }}
+{{- range $role, $verbs := dict "reader" "get, list, watch" "writer" "get, list, watch, create, patch, delete" "approver" "get, list, watch, patch, approve" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -30,7 +30,7 @@ metadata:
     {{- include "legation.labels" $ | nindent 4 }}
 rules:
   - apiGroups: [solar.opendefense.cloud]
-    resources: [agentruns]
+    resources: [agentruns{{ if ne $role "approver" }}, agentrunschedules{{ end }}]
     verbs: [{{ $verbs }}]
   # A run's output.
   - apiGroups: [""]

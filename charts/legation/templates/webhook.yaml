@@ -13,7 +13,10 @@ match none of these, and deletion is not asked about, so a dead operator blocks 
 {{- $asked := printf $annotated "approve-stage', 'rollback-to', 'approval-request', 'rollback-request', 'written-by" }}
 {{- $gated := printf "%s || ((%s || %s) && (object.?spec.?rollout.hasValue() || object.?spec.?suspend.orValue(false)))" $asked $spec (printf $annotated "target-credential', 'spire-agent") }}
 {{- $releases := printf "%s || %s || (object.%s.hasValue() && (%s || object.%s != oldObject.%s)) || (%s && (object.?spec.?overrides.hasValue() || object.?spec.?valuesFrom.hasValue() || %s))" $gated $spireAgent $annotation $spec $annotation $annotation $spec (include "legation.mayBeLarge" "values") }}
-{{- $stamped := dict "clusterchanges" $changes "releases" $gated "componentversions" (printf "%s || %s" $spec (printf $annotated "written-by")) }}
+{{- $runs := printf "%s || %s" $spec (printf $annotated "proposed-by', 'approved-by', 'rejected-by', 'decided") }}
+{{- $through := "metadata.?annotations[?'solar.opendefense.cloud/scheduled-through'].hasValue()" }}
+{{- $schedules := printf "%s || %s || (oldObject.%s && !object.%s)" $spec (printf $annotated "written-by") $through $through }}
+{{- $stamped := dict "agentruns" $runs "agentrunschedules" $schedules "clusterchanges" $changes "releases" $gated "componentversions" (printf "%s || %s" $spec (printf $annotated "written-by")) }}
 {{- /* This one only warns of an uninstall, so it lets the write through while the operator is down. */}}
 {{- $moved := list }}
 {{- range list "targetNamespace" "uniqueName" "componentVersionRef" "helm.?releaseName" }}
@@ -24,7 +27,8 @@ match none of these, and deletion is not asked about, so a dead operator blocks 
   "clusterchanges" $changes
   "agenthosts" (printf "%s || (object.%s.hasValue() && object.%s != oldObject.%s) || (object.%s.hasValue() && object.%s != oldObject.%s)" $spec $enrol $enrol $enrol $migrate $migrate $migrate)
   "agenthostclasses" $spec
-  "agentruns" $spec
+  "agentruns" $runs
+  "agentrunschedules" $spec
   "changewindows" $spec
   "agenttrusts" (printf "%s && object.?spec.?registryCredentialsRef.hasValue()" $spec)
   "releases" $releases

@@ -240,7 +240,7 @@ class HostAgent:
             runner_error=self._runner.error,
             running=len(self._runs),
             runs=tuple(self._runs),
-            job_types=(work.ANSIBLE, work.KUBERNETES, work.RUN_ACCOUNTS, changes.JOB_TYPE),
+            job_types=(work.ANSIBLE, work.KUBERNETES, work.RUN_ACCOUNTS, work.PROJECTS, changes.JOB_TYPE),
             changes=tuple(self._errands),
             changes_key=changes_key,
             verdict=Verdict.read(self._home),

@@ -41,7 +41,7 @@ class Run:
     async def carry_out(self, engine: Engine, limits: Callable[[], Limits]) -> None:
         """The work goes on through a short outage of the hub. A long one stops it, since nobody could cancel it."""
         try:
-            request = ClaimRequest(claim=self._claim, abilities=(work.RUN_ACCOUNTS, work.YAML_VARS))
+            request = ClaimRequest(claim=self._claim, abilities=(work.RUN_ACCOUNTS, work.YAML_VARS, work.PROJECTS))
             answer, keys = await self._call("claim", request)
             log.info("Holding run %s", self._id)
             working = asyncio.create_task(self._work(answer, keys, engine, limits))
@@ -60,6 +60,7 @@ class Run:
     async def _work(self, answer: bytes, keys: PrivateKeys, engine: Engine, limits: Callable[[], Limits]) -> Result:
         try:
             job = Job.model_validate_json(answer)
+            self._sending = Progress(claim=self._claim, number=job.first_chunk)
             purpose = job.model_copy(update={"id": self._id}).purpose(self._gateway.agent_id)
             credentials = Credentials.model_validate_json(sealing.unseal(job.sealed, keys.sealing, purpose))
             content = b""

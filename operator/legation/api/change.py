@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from legation.api import keys, names
+from legation.api import approval, names
 from legation.api.base import Column, Json, Key, LocalRef, Model, Name, Namespace, Reconciled, Status, rules
 
 SPEC_LIMIT = 128 * 1024
@@ -216,8 +216,4 @@ class ClusterChange(Reconciled):
     @property
     def decided(self) -> tuple[datetime, str] | None:
         """When, and for which preview. The webhook writes this."""
-        try:
-            moment, _, preview = self.metadata.annotations[keys.DECIDED].partition(" ")
-            return datetime.strptime(moment, "%Y-%m-%dT%H:%M:%S%z"), preview
-        except (KeyError, ValueError):
-            return None
+        return approval.decided(self.metadata)

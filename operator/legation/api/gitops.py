@@ -28,6 +28,11 @@ def is_managed(meta: Metadata) -> bool:
     return bool(meta.owner_references or _MANAGED & {*meta.labels, *meta.annotations})
 
 
+def is_synced(meta: Metadata) -> bool:
+    """Whether a tool applies it from Git, and so would apply it to a rebuilt hub too."""
+    return _sync_mark(meta) is not None
+
+
 def check_time(run: AgentRun, now: datetime) -> None:
     """Raises Blocked for a run from Git that may be an old one, since a rebuilt hub has no record of it."""
     if (mark := _sync_mark(run.metadata)) is None:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
+from legation.api.approval import Approval
 from legation.api.base import READY, Cidr, Column, LocalRef, Model, Name, Reconciled, Status, keyed_by, rules
 
 Cloud = Literal["aws", "azure", "gcp", "local"]
@@ -213,6 +214,8 @@ class AgentHostClassSpec(Account):
     """If given, the sizes that a host may have. Where AWS has no capacity for one, others are tried in this order."""
     max_hosts: Annotated[int, Field(ge=0, le=100_000)] | None = None
     """If given, how many AgentHosts may use this class."""
+    run_approval: Approval | None = None
+    """If given, every run on this class's hosts or clusters needs this approval, whatever its own spec says."""
     clusters: Annotated[tuple[ManagedCluster, ...], Field(max_length=1024, json_schema_extra=keyed_by("name"))] = ()
     """The managed clusters for which this class's credentials may mint an administrator's token."""
 

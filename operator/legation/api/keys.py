@@ -41,11 +41,11 @@ MANAGER = "legation"
 OURS = f"{MANAGED_BY}={MANAGER}"
 COMPONENT = "app.kubernetes.io/component"
 
-# What the webhook writes on a ClusterChange.
+# What the webhook writes on a ClusterChange and an AgentRun.
 PROPOSED_BY = f"{GROUP}/proposed-by"
 DECIDED = f"{GROUP}/decided"
 
-# What it writes on a Release, and the first also on a ComponentVersion.
+# What it writes on a Release, and the first also on a ComponentVersion and an AgentRunSchedule.
 WRITTEN_BY = f"{GROUP}/written-by"
 APPROVAL_REQUEST = f"{GROUP}/approval-request"
 ROLLBACK_REQUEST = f"{GROUP}/rollback-request"
@@ -57,6 +57,10 @@ DISCOVERED_FROM = f"{GROUP}/discovered-from"
 BOOKED = f"{GROUP}/booked"
 OUTCOME = f"{GROUP}/outcome"
 RUN = f"{GROUP}/run"
+
+# A label on an AgentRunSchedule's runs, and the annotation on it that says which occurrences have been dealt with.
+SCHEDULE = f"{GROUP}/schedule"
+SCHEDULED_THROUGH = f"{GROUP}/scheduled-through"
 
 # On a Target's children. The label may be shortened; the annotation of the same name never is.
 TARGET = f"{GROUP}/target"

@@ -11,6 +11,7 @@ from legation.api.release import ComponentVersion, Release
 from legation.api.report import TargetReport
 from legation.api.route import AgentRoute
 from legation.api.run import AgentRun
+from legation.api.run_schedule import AgentRunSchedule
 from legation.api.target import Target
 from legation.api.trust import AgentTrust
 from legation.api.window import ChangeWindow
@@ -31,6 +32,7 @@ KINDS: tuple[type[Object], ...] = (
     AgentRelease,
     AgentRoute,
     AgentRun,
+    AgentRunSchedule,
     ClusterChange,
     AgentTrust,
     WorkloadIdentity,

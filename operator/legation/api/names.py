@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from datetime import UTC, datetime
 
 IDENTITY_PREFIX = "solar-agent-"
 _IDENTITY_LIMIT = 242  # leaves room for a Secret's "-<n>" within 253
@@ -133,6 +134,11 @@ def route(host: str, range: str) -> str:
 
 def run_id(namespace: str, run: str, uid: str) -> str:
     return digest("AgentRun", namespace, run, uid, length=24)
+
+
+def scheduled_run(schedule: str, occurrence: datetime) -> str:
+    """One name for each occurrence, so that the API server refuses a second run for it."""
+    return f"{shorten(schedule, 239)}-{occurrence.astimezone(UTC):%Y%m%d-%H%M}"
 
 
 def log_page(run_id: str, page: int) -> str:

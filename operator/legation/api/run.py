@@ -1,11 +1,13 @@
 """AgentRun: one piece of work, carried out at most once."""
 
 from datetime import datetime, timedelta
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
 from legation.api import keys, names, times
+from legation.api.approval import Approval
 from legation.api.base import Column, Duration, Json, Key, LocalRef, Model, Name, Reconciled, Status, rules
 from legation.api.bounds import Moment, keys_within
 from legation.api.route import Location
@@ -13,9 +15,12 @@ from legation.api.steps import Step
 
 SPEC_LIMIT = 512 * 1024
 MAX_HOSTS = 1000
+MAX_FAILURES = 100
+MAX_PARTS = 11
+"""Of a project in ConfigMaps."""
 OUTPUT_STORED = "OutputStored"
 """A condition that is there only while it is false."""
-Phase = Literal["Booked", "Pending", "Running", "Succeeded", "Failed", "Cancelled"]
+Phase = Literal["Booked", "Pending", "AwaitingApproval", "Running", "Succeeded", "Failed", "Cancelled"]
 ENDINGS: tuple[Phase, ...] = ("Succeeded", "Failed", "Cancelled")
 Address = Annotated[str, Field(max_length=253, pattern=r"^[0-9a-zA-Z:][-0-9a-zA-Z_.:]*$")]
 _Span = Annotated[
@@ -27,13 +32,31 @@ _Span = Annotated[
     ),
 ]
 _SOURCES = "has(self.playbook), has(self.configMapRef), has(self.git)"
+_TreePath = Annotated[str, Field(max_length=512, pattern=r"^(\./)?\w[-\w. +]*(/\w[-\w. +]*)*$")]
+_SEGMENT = r"\.?[^./,\x00-\x1f][^/,\x00-\x1f]*"  # never `..`, and Ansible reads a comma as a list of hosts
+_InventoryPath = Annotated[str, Field(max_length=512, pattern=rf"^(\./)?{_SEGMENT}(/{_SEGMENT})*/?$")]
+_Tags = Annotated[tuple[Annotated[str, Field(max_length=128, pattern=r"^[^,\x00-\x1f]+$")], ...], Field(max_length=64)]
 
 
 class PlaybookRef(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("has(self.path) || size(self.?continuedIn.orValue([])) == 0", "continuedIn needs path")
+        )
+    )
+
     name: Name
     """A ConfigMap in this namespace. Its other keys lie beside the playbook as files."""
     key: Annotated[str, Field(max_length=253, pattern=r"^[a-zA-Z0-9_][-._a-zA-Z0-9]*$")] | None = None
-    """The playbook's key. Defaults to the only one, or else to playbook.yml."""
+    """The playbook's key, or with `path` the archive's. Defaults to the only one, or else to playbook.yml."""
+    path: _TreePath | None = None
+    """If given, the key holds a whole project as tar.gz, and this is the playbook within it."""
+    continued_in: Annotated[tuple[Name, ...], Field(max_length=MAX_PARTS - 1)] = ()
+    """More ConfigMaps, whose same key holds the rest of an archive that is too large for one."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.continued_in
 
 
 class Git(Model):
@@ -41,7 +64,7 @@ class Git(Model):
     """The repository, as https://, ssh:// or USER@HOST:PATH, with no password in it."""
     ref: Annotated[str, Field(max_length=256, pattern=r"^[a-zA-Z0-9_][-\w./+]*$")] = "HEAD"
     """A branch, a tag or a whole commit ID."""
-    path: Annotated[str, Field(max_length=512, pattern=r"^(\./)?\w[-\w. +]*(/\w[-\w. +]*)*$")]
+    path: _TreePath
     """The playbook, from the top of the repository."""
     secret_ref: LocalRef | None = None
     """A Secret with `username` and `password`, or `ssh-privatekey` and `known_hosts`; and perhaps `ca.crt`."""
@@ -60,17 +83,61 @@ class Plays(Model):
     """Variables as for `-e @FILE`: templates are evaluated, and types and order kept. They win over `extraVars`."""
     check: bool = False
     """Only show what would change."""
+    diff: bool = False
+    """Show the changes to files."""
+    tags: _Tags = ()
+    """Run only the tasks that have one of these tags."""
+    skip_tags: _Tags = ()
+    """Leave out the tasks that have one of these."""
+    verbosity: Annotated[int, Field(ge=0, le=6)] = 0
+    """As many `-v`."""
+    vault_secret_ref: LocalRef | None = None
+    """A Secret in which each key is a vault ID, with its password."""
+    vars_from_secrets: Annotated[tuple[LocalRef, ...], Field(max_length=16)] = ()
+    """Secrets in which each key is a variable. They win over all others, and their values are masked in the output."""
+
+
+class InventorySource(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("has(self.path) != has(self.inline)", "give exactly one of path and inline"),
+            ("has(self.path) || size(self.?morePaths.orValue([])) == 0", "morePaths needs path"),
+        )
+    )
+
+    path: _InventoryPath | None = None
+    """A file or a folder, from the top of the repository or the archive, or a key of the ConfigMap."""
+    more_paths: Annotated[tuple[_InventoryPath, ...], Field(max_length=15)] = ()
+    """Further sources, which are read after it, as with several `-i`."""
+    inline: Annotated[str, Field(min_length=1, max_length=256 * 1024)] | None = None
+    """Or the inventory itself, as INI or YAML."""
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, *self.more_paths) if self.path else ()
 
 
 class Ansible(Plays):
     model_config = ConfigDict(
         json_schema_extra=rules(
-            (f"[{_SOURCES}].exists_one(given, given)", "give exactly one of playbook, configMapRef and git")
+            (f"[{_SOURCES}].exists_one(given, given)", "give exactly one of playbook, configMapRef and git"),
+            ("!(has(self.hosts) && has(self.inventory))", "give hosts or inventory, and not both"),
+            (
+                "has(self.hosts) || !has(self.playbook) || self.?inventory.?inline.hasValue()",
+                "a playbook in the spec has no files beside it, so give hosts or inventory.inline",
+            ),
+            ("has(self.hosts) || size(self.?groups.orValue({})) == 0", "groups is for hosts; an inventory has its own"),
         )
     )
 
-    hosts: Annotated[tuple[Address, ...], Field(min_length=1, max_length=MAX_HOSTS)]
+    hosts: Annotated[tuple[Address, ...], Field(min_length=1, max_length=MAX_HOSTS, exclude_if=not_)] = ()
     """Addresses, which routes are matched against, or names, which only an agent given by agentHostRef resolves."""
+    inventory: InventorySource | None = None
+    """In place of hosts. With neither, it is the inventory that the project's ansible.cfg names."""
+    limit: Annotated[str, Field(max_length=64 * 1024, pattern=r"^[^\x00-\x1f]+$")] | None = None
+    """A host pattern, as for `--limit`."""
+    forks: Annotated[int, Field(ge=1, le=100)] | None = None
+    """How many hosts are worked on at once. Defaults to the project's setting, or to Ansible's 5."""
     location: Location | None = None
     """Where the hosts are. Needed only if their addresses are routed in several places."""
     groups: Annotated[
@@ -100,28 +167,35 @@ class Kubernetes(Plays):
                 "extraVars and check are for a playbook, and not for steps",
             ),
             ("!has(self.extraVarsYAML) || !has(self.steps)", "extraVarsYAML is for a playbook, and not for steps"),
+            (
+                "!has(self.steps) || !(self.?diff.orValue(false) || self.?verbosity.orValue(0) > 0 || "
+                "size(self.?tags.orValue([])) + size(self.?skipTags.orValue([])) > 0 || has(self.vaultSecretRef) || "
+                "size(self.?varsFromSecrets.orValue([])) > 0)",
+                "diff, tags, skipTags, verbosity and the Secrets are for a playbook, and not for steps",
+            ),
         )
     )
 
     target_ref: LocalRef
     """The cluster. This needs the verb `administer` on that Target, which must have `spec.access`."""
     steps: Annotated[tuple[Step, ...], Field(min_length=1, max_length=64)] | None = None
-    """What to do, in order, until one fails. A playbook in their place runs only on the hub's worker."""
+    """What to do, in order, until one fails. Or give a playbook, which runs on localhost with a kubeconfig."""
 
 
-class AgentRunSpec(Model):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            ("has(self.ansible) != has(self.kubernetes)", "give exactly one of ansible and kubernetes"),
-            ("!(has(self.windowRef) && has(self.runAt))", "give windowRef or runAt, and not both"),
-            ("self == oldSelf", "a run's spec cannot be changed; make another AgentRun"),
-        )
-    )
+_WORK_RULES = (
+    ("has(self.ansible) != has(self.kubernetes)", "give exactly one of ansible and kubernetes"),
+    (
+        "self.?approval.orValue('') != 'AfterCheck' || !self.?kubernetes.?steps.hasValue()",
+        "steps have no check mode, so their approval can only be Required",
+    ),
+)
 
-    window_ref: LocalRef | None = None
-    """Start within this ChangeWindow's open or next occurrence."""
-    run_at: Moment | None = None
-    """Start no sooner than this. With neither, it starts now. A run that Flux or Argo CD applies needs it."""
+
+class RunTemplate(Model):
+    model_config = ConfigDict(json_schema_extra=rules(*_WORK_RULES))
+
+    approval: Approval | None = None
+    """Wait until a second person approves it. `AfterCheck` first runs the playbook with check and diff for them."""
     start_within: _Span = "1h"
     """Without a window, how long it may wait for its executor or for something that it names."""
     timeout: _Span = "1h"
@@ -145,6 +219,30 @@ class AgentRunSpec(Model):
     def patience(self) -> timedelta:
         return times.parse_duration(self.start_within)
 
+    @property
+    def has_inventory(self) -> bool:
+        """Whether only Ansible can tell its hosts."""
+        return self.ansible is not None and not self.ansible.hosts
+
+
+class AgentRunSpec(RunTemplate):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            *_WORK_RULES,
+            ("!(has(self.windowRef) && has(self.runAt))", "give windowRef or runAt, and not both"),
+            ("self == oldSelf", "a run's spec cannot be changed; make another AgentRun"),
+        )
+    )
+
+    window_ref: LocalRef | None = None
+    """Start within this ChangeWindow's open or next occurrence."""
+    run_at: Moment | None = None
+    """Start no sooner than this. With neither, it starts now. A run that Flux or Argo CD applies needs it."""
+
+    @property
+    def is_for_later(self) -> bool:
+        return bool(self.window_ref or self.run_at)
+
 
 _Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
@@ -166,11 +264,34 @@ class Recap(Model):
     """Failures that a block rescued."""
     ignored: _Count = 0
     """Failures that were ignored."""
+    unfinished: bool | None = None
+    """True if the playbook was aborted, as by `any_errors_fatal`, before this host had all of its plays."""
+
+    @property
+    def needs_retry(self) -> bool:
+        """Whether it failed, could not be reached, or never had its turn."""
+        return bool(self.failed or self.unreachable or self.unfinished)
+
+
+class TaskFailure(Model):
+    host: Annotated[str, Field(max_length=253)]
+    """As the inventory names it."""
+    task: Annotated[str, Field(max_length=200)]
+    """The task that failed the host, or for which it could not be reached."""
+    message: Annotated[str, Field(max_length=500)]
+    """Ansible's words. The output has more."""
+
+
+class SuggestedLimit(Model):
+    agent_host: str
+    """The agent."""
+    limit: str
+    """The `limit` that chooses its part of the hosts."""
 
 
 class AgentRunStatus(Status):
     phase: Phase | None = None
-    """Booked until its time comes, and then Pending until its executor takes it."""
+    """Booked until its time comes, and then Pending until its executor takes it. Approval comes before both."""
     reason: str | None = None
     """Why it waits, or how it ended. `Ready` has the message."""
     executor: str | None = None
@@ -186,7 +307,29 @@ class AgentRunStatus(Status):
     commit: str | None = None
     """For `git`, the commit that was fetched."""
     recap: tuple[Recap, ...] = ()
-    """Ansible's count for each host."""
+    """Ansible's count for each host. One that the playbook did not get to has only zeros."""
+    failures: tuple[TaskFailure, ...] = ()
+    """Which task failed on which host, and why, for the first 100 hosts."""
+    suggested_limits: tuple[SuggestedLimit, ...] = ()
+    """For an inventory whose hosts are behind several agents, how to split the run."""
+    approval: Approval | None = None
+    """The approval that it needs, by its spec or by an administrator's rule."""
+    proposed_by: str | None = None
+    """Who made it, or who wrote its schedule's template."""
+    approved_by: str | None = None
+    """Who approved it."""
+    rejected_by: str | None = None
+    """Who rejected it."""
+    decided_at: datetime | None = None
+    """When."""
+    preview_digest: str | None = None
+    """What an approval is bound to: the spec, the commit, the content, the hosts and the check."""
+    content_digest: str | None = None
+    """Of the files that were pinned, from Git or from ConfigMaps."""
+    output_digest: str | None = None
+    """Of the output that an approver is shown."""
+    check_recap: tuple[Recap, ...] = ()
+    """For `AfterCheck`, what the check would change on each host."""
 
 
 class AgentRun(Reconciled):
@@ -225,7 +368,12 @@ class AgentRun(Reconciled):
 
     @property
     def is_cancelled(self) -> bool:
-        return self.metadata.annotations.get(keys.CANCEL, "false") != "false" or bool(self.metadata.deletion_timestamp)
+        notes = self.metadata.annotations
+        return (
+            notes.get(keys.CANCEL, "false") != "false"
+            or keys.REJECTED_BY in notes
+            or bool(self.metadata.deletion_timestamp)
+        )
 
     @property
     def window_key(self) -> Key | None:

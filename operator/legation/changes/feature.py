@@ -54,7 +54,11 @@ def setup(hub: Hub, settings: ChangeSettings, attestation: Attestation, callers:
     return Feature(
         provides=dispatcher,
         controllers=controllers,
-        rules=[Mutation(ClusterChange, rules.stamps), Rule(ClusterChange, rules.change), Rule(Target, rules.target)],
+        rules=[
+            Mutation(ClusterChange, rules.approvals.stamps),
+            Rule(ClusterChange, rules.change),
+            Rule(Target, rules.target),
+        ],
         routes=[Route(messages.path("{id}", "change"), dispatcher.answer, work.MAX_BODY)],
         hooks=Hooks(on_elected=lambda _: hub.results.changes_ready.clear(), on_exit=reconciler.finish),
     )

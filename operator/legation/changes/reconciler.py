@@ -23,7 +23,7 @@ from legation.changes.records import ChangeRecord, ChangeRecords
 from legation.changes.settings import ChangeSettings
 from legation.changeset import apply
 from legation.errors import Blocked, Failure, NotAssignedError, Stalled, Waiting
-from legation.hub import at_most_once
+from legation.hub import approvals, at_most_once
 from legation.hub.context import Hub
 from legation.kube.client import ApiError
 from legation.protocol.changes import Journal
@@ -135,17 +135,11 @@ class ChangeReconciler:
             raise
 
     async def _apply_decision(self, change: ClusterChange, record: ChangeRecord, now: datetime) -> ChangeRecord:
-        notes, decided = change.metadata.annotations, change.decided
-
         def decided_record(found: ChangeRecord) -> ChangeRecord:
-            if keys.REJECTED_BY in notes:
-                return found.stopped("Rejected", Stalled(Reason.REJECTED, f"{notes[keys.REJECTED_BY]} rejected it"))
-            if keys.APPROVED_BY in notes and found.approved_until is None:
-                if decided is None or decided[1] != found.preview_digest:
-                    return found.stopped(
-                        "Failed", Stalled(Reason.PREVIEW_CHANGED, "The approval is not for its preview")
-                    )
-                found = found.but(approved_until=decided[0] + self._settings.approval_life)
+            if rejection := approvals.rejection(change.metadata):
+                return found.stopped("Rejected", rejection)
+            if found.approved_until is None and (at := approvals.approved_at(change.metadata, found.preview_digest)):
+                found = found.but(approved_until=at + self._settings.approval_life)
             if now >= self._expiry(change, found):
                 lapsed = "The approval" if found.approved_until else "The proposal"
                 return found.stopped("Expired", Stalled(Reason.EXPIRED, f"{lapsed} has expired; propose it again"))
@@ -168,16 +162,14 @@ class ChangeReconciler:
             self._hub.cache.changes,
             latest,
             _conditions(phase, record, waiting),
+            now=self._hub.now(),
             phase=phase,
-            proposed_by=notes.get(keys.PROPOSED_BY),
             proposed_at=latest.metadata.creation_timestamp,
-            approved_by=notes.get(keys.APPROVED_BY),
-            rejected_by=notes.get(keys.REJECTED_BY),
-            decided_at=decided[0] if decided else None,
             expires_at=None if record.ending or record.claim else self._expiry(latest, record),
             preview=record.previews,
             preview_digest=record.preview_digest,
             steps=record.journal.steps,
+            **approvals.status_fields(latest.metadata),
         )
         if record.journal.reason == Reason.RESTORED:
             return

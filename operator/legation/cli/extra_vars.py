@@ -19,11 +19,15 @@ _ESCAPE = re.compile(r"""\\(?:U[0-9a-fA-F]{8}|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|N\
 _QUOTE = re.compile(r"""(?<!\\)['"]""")
 _BLOCKS = (("{{", "}}"), ("{%", "%}"), ("{#", "#}"))
 _TEMPLATE = re.compile(r"\{[{%#]|^#jinja2:")
-_VAULT = "has a value from Ansible Vault, and a run has no password for it; decrypt it first"
+_VAULT = "has a value from Ansible Vault, and the run has no password for it; give --vault-secret"
 
 
 class _Unsafe(str):
     """Text that is marked as no template."""
+
+
+class _Encrypted(str):
+    """A value from Ansible Vault, or a whole file of it."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -33,14 +37,26 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(_Unsafe, _Dumper.unsafe)
+_Dumper.add_representer(_Encrypted, lambda dumper, text: dumper.represent_scalar("!vault", str(text), style="|"))
 
 
-def read(options: Iterable[str]) -> dict[str, Any]:
+def read(options: Iterable[str], *, has_vault: bool = False) -> dict[str, Any]:
     """A run's `extraVars` and `extraVarsYAML`, each if it is needed. No error quotes a value, which may be secret."""
     variables: dict[str, Any] = {}
+    encrypted = ""
     for number, option in enumerate(options, 1):
         try:
-            variables |= _one(option)  # a later option replaces a variable whole
+            found = _one(option)
+            if not has_vault and any(isinstance(part, _Encrypted) for part in islice(_parts(found), _MAX_VALUES)):
+                raise ValueError(_VAULT)
+            if encrypted:
+                raise ValueError("follows an encrypted file, which wins over the others; give that one last")
+            if isinstance(found, _Encrypted):
+                encrypted = str(found)
+            else:
+                variables |= found  # a later option replaces a variable whole
+        except RecursionError:
+            raise Failure("-e nests its values too deeply") from None
         except ValueError as error:
             raise Failure(f"-e {option if option.startswith('@') else f'number {number}'} {error}") from None
     plain, rest = {}, {}
@@ -58,12 +74,15 @@ def read(options: Iterable[str]) -> dict[str, Any]:
         text = yaml.dump(rest, Dumper=_Dumper, sort_keys=False) if rest else ""
     except RecursionError:
         raise Failure("-e nests its values too deeply") from None
-    return {field: value for field, value in {"extraVars": plain, "extraVarsYAML": text}.items() if value}
+    if encrypted and text:
+        raise Failure(f"-e gives {min(rest)} as YAML, which cannot go with an encrypted file; put it in the project")
+    return {field: value for field, value in {"extraVars": plain, "extraVarsYAML": text or encrypted}.items() if value}
 
 
-def _one(option: str) -> dict[str, Any]:
+def _one(option: str) -> dict[str, Any] | _Encrypted:
     if option.startswith("@"):
-        return _mapping(_file(Path(os.path.expandvars(option[1:])).expanduser()))
+        text = _file(Path(os.path.expandvars(option[1:])).expanduser())
+        return _Encrypted(text) if text.startswith("$ANSIBLE_VAULT") else _mapping(text)
     if option.startswith(("/", ".")):
         raise ValueError("looks like a file; put @ before its name")
     return _mapping(option) if option.startswith(("{", "[")) else dict(map(_pair, _words(option)))
@@ -79,8 +98,6 @@ def _file(path: Path) -> str:
         raise ValueError("is not UTF-8 text; save it as UTF-8") from None
     if len(text) > _MAX_FILE:
         raise ValueError("is over 1 MiB; keep such variables in Git")
-    if text.startswith("$ANSIBLE_VAULT"):
-        raise ValueError(_VAULT)
     return text
 
 
@@ -93,8 +110,8 @@ class _Loader(yaml.SafeLoader):
         is_mapping = isinstance(node, yaml.MappingNode)
         return _marked(self.construct_mapping(node, True) if is_mapping else self.construct_sequence(node, True))
 
-    def vault(self, _: Any) -> None:
-        raise ValueError(_VAULT)
+    def vault(self, node: Any) -> _Encrypted:
+        return _Encrypted(self.construct_scalar(node))
 
 
 _Loader.add_constructor("!unsafe", _Loader.unsafe)
@@ -107,13 +124,13 @@ def _marked(value: Any) -> Any:
         return {key: _marked(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_marked(item) for item in value]
-    return _Unsafe(value) if isinstance(value, str) else value
+    return _Unsafe(value) if type(value) is str else value
 
 
 def _tagged(found: dict[str, Any]) -> Any:
     """How JSON spells the two tags."""
     if "__ansible_vault" in found:
-        raise ValueError(_VAULT)
+        return _Encrypted(found["__ansible_vault"])
     return _marked(found["__ansible_unsafe"]) if "__ansible_unsafe" in found else found
 
 
@@ -176,6 +193,8 @@ def _fits_json(part: Any) -> bool:
     """Whether it means the same in `extraVars`, which the API server stores as JSON and a run takes as text."""
     if isinstance(part, dict):
         return all(isinstance(key, str) for key in part)
+    if isinstance(part, _Encrypted):
+        return False
     if isinstance(part, str):
         return isinstance(part, _Unsafe) or not _TEMPLATE.search(part)
     if isinstance(part, float):

@@ -1,23 +1,24 @@
-"""`legation run`: submits work, follows it, and cancels it."""
+"""`legation run`: submits work, follows it, decides it, retries it and cancels it."""
 
-from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from legation.cli.common import Context, Kubeconfig, Namespace, connect, fetch, namespace_of, printable, run
+from legation.cli import following
+from legation.cli.common import Context, Kubeconfig, Namespace, connect, fetch, printable, run
+from legation.cli.following import Follow
+from legation.cli.playbook import playbook
 from legation.errors import Failure
 
 if TYPE_CHECKING:
     from legation.api.run import AgentRun
-    from legation.kube.client import Client
+    from legation.client.runs import Preview
 
-app = typer.Typer(help="Run playbooks through agents, and read their output.", no_args_is_help=True)
+app = typer.Typer(help="Run playbooks through agents, approve them, and read their output.", no_args_is_help=True)
+app.command()(playbook)
 
 Name = Annotated[str, typer.Argument(help="The AgentRun's name.")]
-_LOOK_SECONDS = 0.25
-_MAX_PLAYBOOK = 256 * 1024
 
 
 @app.command()
@@ -31,11 +32,11 @@ def logs(
     """Print a run's output. This needs `get` on ConfigMaps."""
     from legation.api.run import AgentRun
 
-    async def show() -> None:
+    async def read() -> None:
         async with await connect(kubeconfig, context) as client:
-            await _show(client, await fetch(client, AgentRun, namespace, name), follow=follow)
+            await following.show(client, await fetch(client, AgentRun, namespace, name), follow=follow)
 
-    run(show())
+    run(read())
 
 
 @app.command()
@@ -52,112 +53,139 @@ def cancel(name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = Non
 
 
 @app.command()
-def playbook(
-    file: Annotated[Path, typer.Argument(help="The playbook. Only this one file is sent.")],
-    hosts: Annotated[list[str], typer.Option(help="Addresses, separated by commas. May be repeated.")],
-    secret: Annotated[str | None, typer.Option(help="The Secret with the SSH or WinRM login.")] = None,
-    agent: Annotated[str | None, typer.Option(help="The AgentHost, in place of routing.")] = None,
-    cloud: Annotated[str | None, typer.Option(help="The hosts' cloud, if their addresses are not enough.")] = None,
-    region: Annotated[str | None, typer.Option(help="Their region.")] = None,
-    network: Annotated[str | None, typer.Option(help="Their network.")] = None,
-    window: Annotated[str | None, typer.Option(help="Book it into this ChangeWindow.")] = None,
-    at: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%dT%H:%M:%S%z"], help="Book it for this time.")] = None,
-    extra_var: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--extra-vars",
-            "--extra-var",
-            "-e",
-            help="As for Ansible: NAME=VALUE pairs, JSON, YAML or @FILE. May be repeated.",
-        ),
-    ] = None,
-    check: Annotated[bool, typer.Option(help="Only show what would change.")] = False,
-    host_key_checking: Annotated[bool, typer.Option(help="Check host keys against the Secret's known_hosts.")] = True,
-    winrm: Annotated[bool, typer.Option(help="Connect by WinRM, and not by SSH.")] = False,
-    timeout: Annotated[str, typer.Option(help="How long it may run.")] = "1h",
-    name: Annotated[str | None, typer.Option(help="The AgentRun's name. Defaults to a new one.")] = None,
-    follow: Annotated[bool, typer.Option(help="Print its output, and exit with 1 unless it succeeds.")] = True,
+def retry(
+    name: Name,
+    failed: Annotated[bool, typer.Option("--failed", help="Only the hosts that failed or were not reached.")] = False,
+    now: Annotated[bool, typer.Option("--now", help="Do not wait for its window.")] = False,
+    follow: Follow = True,
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Submit a playbook, follow it, and exit with its result. Interrupting this does not cancel the run."""
-    import re
-
+    """Make a new run like one that has ended, at the same commit."""
     from legation.api.run import AgentRun
-    from legation.cli import extra_vars
-    from legation.client.actions import words
-    from legation.hub.resources import resource_of
+    from legation.client import runs
 
-    if (region or network) and not cloud:
-        raise Failure("--region and --network need --cloud")
-    ansible = _given(
-        hosts=words(*hosts),
-        playbook=_read(file),
-        credentialsSecretRef=secret and {"name": secret},
-        location=cloud and _given(cloud=cloud, region=region, network=network),
-        **extra_vars.read(extra_var or ()),
-        check=check,
-        hostKeyChecking=host_key_checking,
-        connection="winrm" if winrm else "ssh",
-    )
-    refs = _given(agentHostRef=agent and {"name": agent}, windowRef=window and {"name": window})
-    spec = _given(ansible=ansible, timeout=timeout, runAt=at and at.isoformat(), **refs)
-    stem = "-".join(re.findall("[a-z0-9]+", file.stem.lower()))[:40].rstrip("-") or "playbook"
-
-    async def submit() -> AgentRun:
+    async def submit() -> AgentRun | None:
         async with await connect(kubeconfig, context) as client:
-            metadata = {
-                "namespace": namespace_of(client, namespace),
-                **({"name": name} if name else {"generateName": f"{stem}-"}),
-            }
-            runs = resource_of(AgentRun)
-            path, body = runs.path(metadata["namespace"]), runs.typed({"metadata": metadata, "spec": spec})
-            # Strictly, or an older hub would drop a field that it does not know, and run without it.
-            made = AgentRun.model_validate(
-                await client.request("POST", path, body, query={"fieldValidation": "Strict"})
-            )
-            typer.echo(f"agentrun/{made.key[1]} created", err=follow)
-            return await _show(client, made, follow=True) if follow else made
+            first = await fetch(client, AgentRun, namespace, name)
+            made = await runs.retry(client, first, following.warn, only_failed=failed, now=now)
+            return await following.announce(client, made, follow=follow)
 
-    if run(submit()).status.phase != "Succeeded" and follow:
+    if (ended := run(submit())) and ended.status.phase != "Succeeded":
         raise typer.Exit(1)
 
 
-def _given(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
+@app.command()
+def show(
+    name: Name,
+    save: Annotated[Path | None, typer.Option(help="Write the project that was sent with it to this tar.gz.")] = None,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show what a run would do and who has decided it, or how it ended."""
+    subject, shown = run(_look_up(name, namespace, kubeconfig, context))
+    _print(subject, shown)
+    if save is not None:
+        if not shown.archive:
+            raise Failure("only a run that awaits approval, and was sent with a project, has one to save")
+        try:
+            save.write_bytes(shown.archive)
+        except OSError as error:
+            raise Failure(f"cannot write {save}: {error.strerror}") from None
 
 
-def _read(file: Path) -> str:
-    try:
-        with file.open(encoding="utf-8-sig") as source:
-            text = source.read(_MAX_PLAYBOOK + 1)
-    except OSError as error:
-        raise Failure(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise Failure(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    if not text.strip() or len(text) > _MAX_PLAYBOOK:
-        raise Failure(f"{file} is {'over 256 KiB; keep it in Git' if text.strip() else 'empty'}")
-    return text
+@app.command()
+def approve(
+    name: Name,
+    preview: Annotated[str | None, typer.Option(help="The preview that `show` named. Without it, this asks.")] = None,
+    follow: Annotated[
+        bool, typer.Option(help="Unless it is booked for later, print its output and its result.")
+    ] = True,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Approve a run, under your own name. This needs the verb `approve`, and cannot be undone."""
+    from legation.api import keys, times
+    from legation.client.commands import decide
+
+    subject, shown = run(_look_up(name, namespace, kubeconfig, context))
+    if subject.status.phase != "AwaitingApproval":
+        raise Failure(f"AgentRun {name} is {subject.status.phase or 'new'}, and awaits no approval now")
+    if preview is None:
+        _print(subject, shown)
+        typer.confirm("\nApprove exactly this?", abort=True, err=True)
+    elif preview != subject.status.preview_digest:
+        raise Failure(f"that is not the preview of AgentRun {name}; see `legation run show` again")
+
+    async def annotate() -> "AgentRun | None":
+        async with await connect(kubeconfig, context) as client:
+            approved = await decide(client, subject, keys.APPROVED_BY)
+            typer.echo("Approved.", err=True)
+            if not follow or (approved.status.not_before or times.now()) > times.now():
+                return None
+            unsaid = approved.model_copy(update={"status": approved.status.model_copy(update={"conditions": ()})})
+            return await following.show(client, unsaid, follow=True, seen=len(shown.output))
+
+    if (ended := run(annotate())) and ended.status.phase != "Succeeded":
+        raise typer.Exit(1)
 
 
-async def _show(client: "Client", subject: "AgentRun", *, follow: bool) -> "AgentRun":
-    """The run is read before its output, so nothing that came before its end is missed."""
-    import asyncio
+@app.command()
+def reject(name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+    """Reject a run, under your own name. This needs the verb `approve`, and cannot be undone."""
+    from legation.api import keys
+    from legation.api.run import AgentRun
+    from legation.client.commands import decide
 
-    from legation.api import conditions
-    from legation.api.run import ENDINGS, AgentRun
-    from legation.client.run_output import OutputReader
+    async def annotate() -> None:
+        async with await connect(kubeconfig, context) as client:
+            await decide(client, await fetch(client, AgentRun, namespace, name), keys.REJECTED_BY)
 
-    transcript, said, uid = OutputReader(client, subject), "", subject.metadata.uid
-    while True:
-        async for text in transcript.more(subject):
-            typer.echo(printable(text, "\n\t"), nl=False)
-        status, ready = subject.status, subject.status.condition(conditions.READY)
-        if ready and status.phase != "Running" and (state := printable(f"{status.phase}: {ready.message}")) != said:
-            typer.echo(said := state, err=True)
-        if not follow or status.phase in ENDINGS:
-            return subject
-        await asyncio.sleep(_LOOK_SECONDS * (8 if status.phase == "Booked" else 1))
-        if (subject := await fetch(client, AgentRun, *subject.key)).metadata.uid != uid:
-            raise Failure(f"AgentRun {subject.key[1]} was deleted")
+    run(annotate())
+    typer.echo("Rejected.", err=True)
+
+
+async def _look_up(
+    name: str, namespace: str | None, kubeconfig: Path | None, context: str | None
+) -> tuple["AgentRun", "Preview"]:
+    from legation.api.run import AgentRun
+    from legation.client import runs
+
+    async with await connect(kubeconfig, context) as client:
+        subject = await fetch(client, AgentRun, namespace, name)
+        return subject, await runs.preview(client, subject)
+
+
+def _print(subject: "AgentRun", shown: "Preview") -> None:
+    """All of it is the proposer's text or a host's, so none may move the cursor or pose as one of our lines."""
+    from legation.api import conditions, times
+    from legation.client.runs import spec_text
+
+    def section(title: str, text: str) -> None:
+        typer.secho(f"\n{printable(title)}", bold=True)
+        typer.echo("\n".join(f"   {printable(line, chr(9))}".rstrip() for line in text.rstrip("\n").split("\n")))
+
+    status, ready = subject.status, subject.status.condition(conditions.READY)
+    is_open = status.phase == "AwaitingApproval"
+    section("Spec", spec_text(subject))
+    for name, text in shown.files.items():
+        section(f"File {name}", text)
+    if is_open and shown.output:
+        section("Output so far", shown.output)
+    if status.failures:
+        section("Failures", "\n".join(f"{one.host}: task '{one.task}': {one.message}" for one in status.failures))
+    when = f" at {times.stamp(status.decided_at)}" if status.decided_at else ""
+    lines = {
+        "Commit": status.commit,
+        "Executor": status.executor,
+        "Proposed": status.proposed_by and f"by {status.proposed_by}",
+        "Approved": status.approved_by and f"by {status.approved_by}{when}",
+        "Rejected": status.rejected_by and f"by {status.rejected_by}{when}",
+        "Preview": status.preview_digest,
+        "Expires": times.stamp(status.not_after) if is_open and status.not_after else None,
+        "Phase": f"{status.phase}. {ready.message}" if ready else None,
+    }
+    typer.echo("\n" + "\n".join(f"{label + ':':<10}{printable(text)}" for label, text in lines.items() if text))

@@ -25,6 +25,7 @@ _SECTIONS = {
     "releases": ("Releases", "name revision rollout stage health healthy failed offline total"),
     "hosts": ("Hosts", "name phase identity version nextUp nextDown"),
     "runs": ("Runs that have not ended", "name phase reason executor notBefore"),
+    "schedules": ("Schedules", "name reason next lastRun result missed"),
     "changes": ("Pending changes", "name target reason by why"),
     "expiries": ("Coming expiries", "kind name what at renewAt"),
 }

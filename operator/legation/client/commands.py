@@ -8,10 +8,10 @@ from typing import Generic, TypeVar
 from legation.api import conditions, keys, times
 from legation.api.agent import WithAgent
 from legation.api.base import Object
-from legation.api.change import ClusterChange
 from legation.api.host import AgentHost
 from legation.api.report import TargetReport
 from legation.api.target import Target
+from legation.hub.at_most_once import Work
 from legation.hub.resources import resource_of
 from legation.kube.client import Client
 from legation.kube.resources import SELF_REVIEWS
@@ -49,9 +49,9 @@ class Command(Generic[Kind]):
         return await _annotated(client, one, self.annotation, value)
 
 
-async def decide(client: Client, change: ClusterChange, annotation: str) -> ClusterChange:
+async def decide(client: Client, work: Work, annotation: str) -> Work:
     me = (await client.create(SELF_REVIEWS, {"metadata": {}}))["status"]["userInfo"]["username"]
-    return await _annotated(client, change, annotation, me)
+    return await _annotated(client, work, annotation, me)
 
 
 async def _annotated(client: Client, one: Subject, annotation: str, value: str | None) -> Subject:

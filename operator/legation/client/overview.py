@@ -10,12 +10,13 @@ from legation.api.host import AgentHost
 from legation.api.release import Release
 from legation.api.rollout import TargetCounts
 from legation.api.run import AgentRun
+from legation.api.run_schedule import AgentRunSchedule
 from legation.api.target import Target
 from legation.api.trust import AgentTrust
 from legation.reasons import Reason
 
 UNDER_WAY = conditions.UNREMARKABLE | {"Progressing", "Starting", "Stopping"}
-_SECTIONS = "trouble", "targets", "releases", "hosts", "runs", "changes", "expiries"
+_SECTIONS = "trouble", "targets", "releases", "hosts", "runs", "schedules", "changes", "expiries"
 _RECENT = timedelta(days=1)
 
 
@@ -42,6 +43,12 @@ def _trouble(one: Reconciled, now: datetime) -> Iterator[tuple[str, Json]]:
     held = one.status.agent_credential if isinstance(one, Target) else None
     if held and (off := one.status.condition(conditions.CREDENTIAL_READY)) and off.reason == Reason.DISABLED:
         causes[off.reason] = off  # its token will run out
+    if isinstance(one, AgentRunSchedule):
+        for miss in (miss for miss in one.status.recent_misses[-1:] if now - miss.time < _RECENT):
+            yield (
+                "trouble",
+                {"reason": "Missed", "message": f"It made no run for {times.stamp(miss.time)}. {miss.message}"},
+            )
     for found in causes.values():
         yield "trouble", {"reason": found.reason, "message": found.message}
 
@@ -73,6 +80,13 @@ def _rows(one: Reconciled) -> Iterator[tuple[str, Json]]:
     elif isinstance(one, AgentRun) and one.status.end_time is None:
         run = one.status
         yield "runs", {"phase": run.phase, "reason": run.reason, "executor": run.executor, "notBefore": run.not_before}
+    elif isinstance(one, AgentRunSchedule):
+        made = one.status
+        yield (
+            "schedules",
+            ready
+            | {"next": made.next_run_time, "lastRun": made.last_run, "result": made.last_result, "missed": made.missed},
+        )
     elif isinstance(one, ClusterChange) and one.status.phase not in ENDINGS:
         yield "changes", ready | {"target": one.target_key[1], "by": one.status.proposed_by, "why": one.spec.reason}
         if one.status.expires_at:

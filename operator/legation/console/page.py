@@ -51,6 +51,10 @@ def paged(name: str, rows: Sequence[Any], form: Form, text: Callable[[Any], str]
     return Slice(name, rows[(number - 1) * PAGE_SIZE : number * PAGE_SIZE], number, last, len(rows))
 
 
+def with_warnings(words: str, warnings: Sequence[str]) -> str:
+    return " ".join([words, *(f"Warning: {warning}." for warning in warnings)])
+
+
 def by_key(one: Any) -> str:
     return "/".join(one.key)
 

@@ -1,16 +1,19 @@
-"""The page Runs, its form for a new one, and one run's output."""
+"""The page Runs, with the schedules, and one run's output and review."""
 
 from urllib.parse import urlencode
 
+from legation.api import keys
 from legation.api.base import Json
 from legation.api.host import AgentHost
 from legation.api.hostclass import AgentHostClass
 from legation.api.run import AgentRun
+from legation.api.run_schedule import AgentRunSchedule
 from legation.api.target import Target
-from legation.api.window import ChangeWindow
-from legation.client.actions import cancel, words
+from legation.client.actions import cancel
+from legation.client.commands import decide
+from legation.client.runs import preview, retry, spec_text
 from legation.console.outputs import TAIL
-from legation.console.page import Done, Form, Page, by_key, given, metadata, named, paged
+from legation.console.page import Done, Form, Page, by_key, named, paged, with_warnings
 from legation.console.view import View
 from legation.errors import Failure
 from legation.hub import eligibility
@@ -32,32 +35,14 @@ async def _show(view: View, form: Form) -> Json:
         for target in clusters.rows
     }
     runs = paged("runs", sorted(view.all(AgentRun), key=newest, reverse=True), form, by_key)
-    return {"runs": runs, "clusters": clusters, "executors": executors}
+    schedules = paged("schedules", view.all(AgentRunSchedule), form, by_key)
+    return {"runs": runs, "schedules": schedules, "clusters": clusters, "executors": executors}
 
 
-async def _show_form(view: View, _: Form) -> Json:
-    return {"windows": view.all(ChangeWindow), "hosts": view.all(AgentHost)}
-
-
-async def _book(view: View, form: Form) -> Done:
-    def ref(field: str) -> Json:
-        return given(name=form.get(field, "").strip())
-
-    at = form.get("at", "")
-    ansible = given(
-        playbook=form.get("playbook", "").replace("\r\n", "\n"),
-        credentialsSecretRef=ref("secret"),
-        check="check" in form,
-    )
-    spec = given(
-        ansible=ansible | {"hosts": words(form.get("hosts", ""))},
-        windowRef=ref("window"),
-        agentHostRef=ref("agent"),
-        runAt=at and f"{at}:00Z",
-    )
-    placed = metadata(view, form)
-    await view.client.create(resource_of(AgentRun), {"metadata": placed, "spec": spec})
-    return Done("The run was booked.", f"run?{urlencode(placed)}")
+async def _suspend(view: View, form: Form) -> Done:
+    subject, suspend = await named(view, AgentRunSchedule, form), form.get("do") == "suspend"
+    await view.client.patch(resource_of(AgentRunSchedule), subject.key, {"spec": {"suspend": suspend}})
+    return Done(f"{by_key(subject)} is {'suspended' if suspend else 'resumed'}.")
 
 
 async def _show_run(view: View, form: Form) -> Json:
@@ -69,12 +54,41 @@ async def _show_run(view: View, form: Form) -> Json:
     return {"run": run, "output": output, "cut": len(output) == TAIL}
 
 
-async def _cancel(view: View, form: Form) -> Done:
+async def _same_run(view: View, form: Form) -> AgentRun:
     run = await named(view, AgentRun, form)
     if form.get("uid") != run.metadata.uid:
         raise Failure("the run was replaced after you opened it; this is the new one")
-    await cancel(view.client, run)
-    return Done("The run was told to stop.")
+    return run
 
 
-PAGES = {"runs": Page(_show), "book": Page(_show_form, _book), "run": Page(_show_run, _cancel)}
+async def _cancel_or_retry(view: View, form: Form) -> Done:
+    run = await _same_run(view, form)
+    if (order := form.get("do")) not in ("retry", "retry-failed"):
+        await cancel(view.client, run)
+        return Done("The run was told to stop.")
+    warnings: list[str] = []
+    made = await retry(view.client, run, warnings.append, only_failed=order == "retry-failed")
+    return Done(with_warnings("This is the retry.", warnings), _page_of(made))
+
+
+async def _show_review(view: View, form: Form) -> Json:
+    run = await named(view, AgentRun, form)
+    try:
+        return {"run": run, "spec": spec_text(run), "shown": await preview(view.client, run)}
+    except Failure as error:  # it can still be rejected
+        return {"run": run, "spec": spec_text(run), "unread": str(error)}
+
+
+async def _decide(view: View, form: Form) -> Done:
+    run, approved = await _same_run(view, form), form.get("do") == "approve"
+    if approved and form.get("preview") != run.status.preview_digest:
+        raise Failure("that is not the run's preview; read it again")
+    await decide(view.client, run, keys.APPROVED_BY if approved else keys.REJECTED_BY)
+    return Done("You approved it." if approved else "You rejected it.", _page_of(run))
+
+
+def _page_of(run: AgentRun) -> str:
+    return f"run?{urlencode({'namespace': run.key[0], 'name': run.key[1]})}"
+
+
+PAGES = {"runs": Page(_show, _suspend), "run": Page(_show_run, _cancel_or_retry), "review": Page(_show_review, _decide)}

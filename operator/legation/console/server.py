@@ -15,12 +15,12 @@ from yarl import URL
 from legation.api import text
 from legation.api.base import Json
 from legation.client.overview import UNDER_WAY
-from legation.console import changes, fleet, hosts, identity, releases, runs
+from legation.console import booking, changes, fleet, hosts, identity, releases, runs
 from legation.console.page import Done
 from legation.console.view import View
 from legation.errors import Failure
 
-_PAGES = fleet.PAGES | releases.PAGES | hosts.PAGES | runs.PAGES | changes.PAGES | identity.PAGES
+_PAGES = fleet.PAGES | releases.PAGES | hosts.PAGES | runs.PAGES | booking.PAGES | changes.PAGES | identity.PAGES
 _FILES = {"console.css": "text/css", "console.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from legation.api import keys
-from legation.api.base import Key
-from legation.api.change import ClusterChange
+from legation.api.base import Key, Object
 from legation.api.host import AgentHost
 from legation.api.release import Release
 from legation.api.target import Target
@@ -34,11 +33,8 @@ class Author:
     async def may_administer(self, target: Key) -> bool:
         return await self._may(keys.ADMINISTER_VERB, keys.GROUP, Target.plural, target)
 
-    async def may_approve(self, change: Key) -> bool:
-        return await self._may(keys.APPROVE_VERB, keys.GROUP, ClusterChange.plural, change)
-
-    async def may_approve_stage(self, release: Key) -> bool:
-        return await self._may(keys.APPROVE_VERB, keys.GROUP, Release.plural, release)
+    async def may_approve(self, kind: type[Object], key: Key) -> bool:
+        return await self._may(keys.APPROVE_VERB, keys.GROUP, kind.plural, key)
 
     async def may_get_config_map(self, config_map: Key) -> bool:
         return await self._may("get", "", "configmaps", config_map)

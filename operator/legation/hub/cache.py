@@ -18,6 +18,7 @@ from legation.api.release import ComponentVersion, Release
 from legation.api.report import TargetReport
 from legation.api.route import AgentRoute
 from legation.api.run import AgentRun
+from legation.api.run_schedule import AgentRunSchedule
 from legation.api.target import Target
 from legation.api.trust import AgentTrust
 from legation.api.window import ChangeWindow
@@ -64,12 +65,14 @@ class Cache:
         self.routes = self._watch_kind(AgentRoute)
         self.trusts = self._watch_kind(AgentTrust)
         self.runs = self._watch_kind(AgentRun)
+        self.schedules = self._watch_kind(AgentRunSchedule)
         self.changes = self._watch_kind(ClusterChange)
         self.identities = self._watch_kind(WorkloadIdentity)
         self.hosts_by_class = self.hosts.index(lambda host: host.class_key)
         self.targets_in = self.targets.index(lambda target: target.metadata.namespace)
         self.targets_by_registry = self.targets.index(lambda target: target.registry_key)
         self.releases_by_component = self.releases.index(lambda release: release.component_key)
+        self.routes_in = self.routes.index(lambda route: route.metadata.namespace)
         self.grants_in = self.grants.index(lambda grant: grant.metadata.namespace)
 
     def watch(self, resource: Resource, parse: Callable[[Json], T], selector: str) -> Informer[T]:

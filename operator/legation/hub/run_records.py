@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from legation.api import names
+from legation.api.approval import Approval
 from legation.api.base import Changeable, Key, Model
-from legation.api.run import Phase, Recap
+from legation.api.run import Phase, Recap, SuggestedLimit, TaskFailure
 from legation.api.target import ManagedRef
 from legation.hub.cache import Cache
 from legation.hub.record_format import Format
 from legation.hub.secret_store import SecretStore
 from legation.protocol.signing import PrivateKeys
+from legation.protocol.work import Listing
 
 
 class Slot(Model):
@@ -38,6 +40,7 @@ class Tree(Model):
     parts: int = 0
     """How many Secrets hold it. A playbook in the spec needs none."""
     commit: str | None = None
+    digest: str | None = None
 
 
 class Worker(Changeable):
@@ -70,6 +73,7 @@ class Output(Changeable):
     """Why the next chunk could not be stored."""
     unsent: int = 0
     """How many bytes the executor had left when it finished, if it said."""
+    digest: str = ""
 
 
 class Ending(Model):
@@ -78,6 +82,22 @@ class Ending(Model):
     message: str
     at: datetime
     recap: tuple[Recap, ...] = ()
+    failures: tuple[TaskFailure, ...] = ()
+    suggested_limits: tuple[SuggestedLimit, ...] = ()
+
+
+class Review(Changeable):
+    """The way to an approval."""
+
+    mode: Approval
+    variables: str = ""
+    """A digest of those from Secrets. It is in no preview's digest, from which a value could then be guessed."""
+    check: tuple[Recap, ...] | None = None
+    preview: str | None = None
+    """The digest that an approval must name. It is set once all that the approver is shown is there."""
+    output: str | None = None
+    """The output's digest at that time."""
+    approved: bool = False
 
 
 class RunRecord(Changeable):
@@ -94,6 +114,26 @@ class RunRecord(Changeable):
     output: Output = Output()
     ending: Ending | None = None
     tidied: bool = False
+    stage: Literal["inventory", "check"] | None = None
+    """What an executor is needed for before the run itself. Each stage has a lease of its own."""
+    listing: Listing | None = None
+    review: Review | None = None
+    job_made: bool = False
+    """The worker's Job of an earlier stage may be left."""
+
+    @property
+    def had_worker(self) -> bool:
+        return self.job_made or self.worker is not None
+
+    @property
+    def is_stage_done(self) -> bool:
+        """Whether its executor has delivered, and the reconciler has yet to go on."""
+        checked = self.review is not None and self.review.check is not None
+        return (self.stage == "inventory" and self.listing is not None) or (self.stage == "check" and checked)
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.review is not None and self.review.preview is not None and not self.review.approved
 
     @property
     def host_key(self) -> Key | None:
@@ -103,16 +143,14 @@ class RunRecord(Changeable):
     def agent_id(self) -> str | None:
         return names.agent_id(*self.host_key) if self.host_key else None
 
-    def ended(
-        self, phase: Phase, reason: str, message: str, now: datetime, recap: tuple[Recap, ...] = ()
-    ) -> "RunRecord":
+    def ended(self, phase: Phase, reason: str, message: str, now: datetime, **details: Any) -> "RunRecord":
         """The first ending stands."""
-        ending = Ending(phase=phase, reason=reason, message=message, at=now, recap=recap)
-        return self if self.ending else self.but(ending=ending)
+        ending = Ending(phase=phase, reason=reason, message=message, at=now, **details)
+        return self if self.ending else self.but(ending=ending, listing=None)
 
-    def never_started(self, reason: str, message: str, now: datetime) -> "RunRecord":
+    def never_started(self, reason: str, message: str, now: datetime, **details: Any) -> "RunRecord":
         """Failed, unless it has just been claimed after all."""
-        return self if self.lease else self.ended("Failed", reason, message, now)
+        return self if self.lease else self.ended("Failed", reason, message, now, **details)
 
 
 def object_name(run_id: str) -> str:

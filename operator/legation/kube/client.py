@@ -1,10 +1,10 @@
 """The Kubernetes client, with plain dicts for objects, explicit timeouts and one kind of error."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from decimal import Decimal
-from email.utils import parsedate_to_datetime
+from email.utils import parsedate_to_datetime, unquote
 from pathlib import Path
 from time import time
 from typing import Self
@@ -208,9 +208,14 @@ class Client:
         content_type: str = "application/json",
         query: Mapping[str, str] | None = None,
         accept: str = "application/json",
+        warn: Callable[[str], None] | None = None,
     ) -> Json:
+        """`warn` gets what kubectl would print as warnings."""
         with self._reaching():
             response = await self._send(method, path, body, content_type, query, accept=accept)
+            if warn is not None:
+                for header in response.headers.getall("Warning", ()):
+                    warn(unquote(header.split(" ", 2)[-1]))
             content = await response.read()
             if response.status >= 300:
                 raise refusal(response.status, content)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from legation.api.base import Json, Model
-from legation.api.run import MAX_HOSTS, Address, Recap
+from legation.api.run import MAX_FAILURES, MAX_HOSTS, Address, InventorySource, Recap, TaskFailure
 from legation.api.steps import Step
 
 ANSIBLE, KUBERNETES = "agent_ansible", "agent_k8s"
@@ -13,6 +13,8 @@ RUN_ACCOUNTS = "run_accounts"
 """Among an agent's job types, and a claim's abilities: it keeps a cloud's token from the work that it starts."""
 YAML_VARS = "yaml_vars"
 """Among a claim's abilities: it passes a play's `extra_vars_yaml` on."""
+PROJECTS = "projects"
+"""Among an agent's job types, and a claim's abilities: it does all that a job with `needs_projects` asks for."""
 MAX_SILENCE = 600
 """For how many seconds an executor works on without the hub."""
 MAX_BODY = 512 * 1024
@@ -34,8 +36,35 @@ def loss_note(loss: str) -> str:
     return f"\n[{loss}]\n"
 
 
+class InventoryHost(Model):
+    name: Annotated[str, Field(min_length=1, max_length=253)]
+    address: Address | None = None
+    """What Ansible connects to. None for a host that is the runner itself."""
+    port: Annotated[int, Field(ge=1, le=65535)] = 22
+    resolved: Address | None = None
+    """What an address that is a name stands for, where the inventory was read. Only routing goes by it."""
+    is_secret: bool = False
+    """The address holds the value of a Secret."""
+
+    def __str__(self) -> str:
+        shown = self.resolved or self.address
+        return self.name if self.is_secret or shown in (None, self.name) else f"{self.name} ({shown})"
+
+
+class Listing(Model):
+    """What an inventory yields, after the limit."""
+
+    hosts: Annotated[tuple[InventoryHost, ...], Field(max_length=MAX_HOSTS)]
+    groups: dict[str, tuple[int, ...]] = {}
+    """Some of its groups, each with the indexes of those hosts that it has."""
+
+
 class Inventory(Model):
     hosts: tuple[Address, ...]
+    """Empty if they come from `source`, or else from the inventory that ansible.cfg names."""
+    source: InventorySource | None = None
+    listed: tuple[InventoryHost, ...] | None = None
+    """What that yielded when it was read. Without this and `hosts`, the job is only to read it."""
     groups: dict[str, tuple[Address, ...]] = {}
     connection: Literal["ssh", "winrm"] = "ssh"
     port: Annotated[int, Field(ge=1, le=65535)] = 22
@@ -48,6 +77,12 @@ class Play(Model):
     extra_vars: Json = {}
     extra_vars_yaml: str = ""
     check: bool = False
+    diff: bool = False
+    tags: tuple[str, ...] = ()
+    skip_tags: tuple[str, ...] = ()
+    verbosity: int = 0
+    limit: str = ""
+    forks: int = 0
 
 
 class Job(Model):
@@ -66,8 +101,16 @@ class Job(Model):
     """How many the content has."""
     notice: str = ""
     """What the output begins with."""
+    first_chunk: int = 0
+    """The number of its first chunk of output, which follows that of the inventory's reading and of the check."""
+    needs_projects: bool = False
+    """An executor without the ability PROJECTS would leave a part of it out, such as its limit."""
     sealed: Annotated[str, Field(repr=False)] = ""
     """The Credentials."""
+
+    @property
+    def only_lists(self) -> bool:
+        return self.inventory is not None and not self.inventory.hosts and self.inventory.listed is None
 
     def purpose(self, executor_id: str) -> list[str]:
         """What the credentials are sealed for."""
@@ -89,6 +132,9 @@ class Credentials(Model):
     """The cluster's."""
     cloud_token: _Secret = ""
     """In place of that, for the executor alone, which gets the run a token of its own with it."""
+    vault_passwords: Annotated[dict[str, str], Field(repr=False)] = {}
+    """By vault ID."""
+    variables: Annotated[dict[str, str], Field(repr=False)] = {}
 
 
 class Claim(Model):
@@ -126,6 +172,8 @@ class Result(Model):
     reason: Annotated[str, Field(max_length=64, pattern="^[A-Z][a-zA-Z]*$")]
     message: Annotated[str, Field(max_length=1000)] = ""
     recap: Annotated[tuple[Recap, ...], Field(max_length=MAX_HOSTS + 1)] = ()
+    failures: Annotated[tuple[TaskFailure, ...], Field(max_length=MAX_FAILURES)] = ()
+    listing: Listing | None = None
     account_removed: bool = False
     """Nothing of the run's ServiceAccount is left on its cluster."""
 

@@ -78,7 +78,7 @@ class RolloutRules:
             raise BadRequestError("it has no revision yet; see its conditions") from None
 
     async def _check_approval(self, author: Author, release: Release, request: Request, record: RolloutRecord) -> None:
-        if not await author.may_approve_stage(release.key):
+        if not await author.may_approve(Release, release.key):
             raise ForbiddenError(
                 f"{author.name} needs the verb {keys.APPROVE_VERB} on releases; "
                 "an administrator can bind the chart's release-approver ClusterRole"

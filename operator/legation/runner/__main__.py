@@ -22,10 +22,10 @@ def _work(plan: Plan, folder: Path) -> Report:
     if KUBECONFIG in plan["files"]:
         os.environ["KUBECONFIG"] = os.environ["K8S_AUTH_KUBECONFIG"] = str(folder / KUBECONFIG)
         (folder / KUBECONFIG).chmod(0o600)
-    if plan["playbook"]:
+    if given := plan.get("project") or plan["playbook"]:
         from legation.runner import playbook
 
-        return playbook.run(plan["playbook"], folder)
+        return playbook.run(given, folder)
     from legation.runner import commands
 
     return commands.run(plan["commands"], folder)
@@ -48,6 +48,7 @@ def main() -> None:
         report = supervisor.supervise(_work, folder)
     except RunError as stop:
         report = stop.report
+    report["knows_projects"] = True
     print(f"\n{json.dumps(report)}", file=sys.stderr, flush=True)
     os._exit(0)  # the agent is waiting, and there is nothing to tidy
 

@@ -34,7 +34,7 @@ class Command(TypedDict):
 
 class Machines(TypedDict):
     addresses: dict[str, str]
-    """The address that was checked, by host."""
+    """The address that was checked, by host. With a Source, by what its hosts have as their address."""
     groups: dict[str, list[str]]
     connection: str
     port: int
@@ -47,6 +47,24 @@ class Machines(TypedDict):
     ca: str
 
 
+class Source(TypedDict):
+    """The project's own inventory. With neither paths nor text, it is the one that ansible.cfg names."""
+
+    paths: list[str]
+    text: str
+    expected: dict[str, str | None] | None
+    """Each host's address, as it was routed. Without this, the inventory is only read."""
+
+
+class Options(TypedDict, total=False):
+    diff: bool
+    tags: list[str]
+    skip_tags: list[str]
+    verbosity: int
+    limit: str
+    forks: int
+
+
 class Playbook(TypedDict):
     content: str
     """A tar.gz, as base64."""
@@ -56,12 +74,18 @@ class Playbook(TypedDict):
     check: bool
     machines: Machines | None
     """Without them, it runs on localhost."""
+    source: NotRequired[Source]
+    options: NotRequired[Options]
+    vault_passwords: NotRequired[dict[str, str]]
+    secret_vars: NotRequired[dict[str, str]]
 
 
 class Plan(TypedDict):
     files: dict[str, str]
     commands: list[Command]
     playbook: Playbook | None
+    project: NotRequired[Playbook]
+    """In place of `playbook`, where an older runner would leave out a part, such as the limit. It then does nothing."""
 
 
 class Report(TypedDict):
@@ -69,6 +93,9 @@ class Report(TypedDict):
     message: str
     """Not yet masked, and so neither cut short nor reformatted."""
     recap: NotRequired[list[dict[str, Any]]]
+    failures: NotRequired[list[dict[str, str]]]
+    listing: NotRequired[dict[str, Any]]
+    knows_projects: NotRequired[bool]
 
 
 class RunError(Exception):

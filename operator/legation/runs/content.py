@@ -1,7 +1,6 @@
 """A run's playbook and the files around it, pinned when it is booked."""
 
 import asyncio
-import base64
 import io
 import tarfile
 from collections.abc import Mapping
@@ -10,10 +9,12 @@ from time import monotonic
 from legation.api import keys
 from legation.api.run import AgentRun, Git, PlaybookRef
 from legation.errors import Blocked, NotAssignedError, Stalled, Waiting
+from legation.hub import run_files
 from legation.hub.context import Hub
 from legation.hub.run_records import RunRecord, Tree, object_name
 from legation.hub.secret_store import Stored
 from legation.kube import resources, secrets
+from legation.protocol.work import MAX_CONTENT
 from legation.reasons import Reason
 from legation.runs import git
 
@@ -33,7 +34,7 @@ class PlaybookContent:
         """A private repository's files are secrets too, so they lie beside the record, which owns them."""
         plays, commit = run.spec.plays, None
         if plays.config_map_ref:
-            playbook, content = await self._from_config_map(run.key[0], plays.config_map_ref)
+            playbook, content, digest = await self._from_config_map(run.key[0], plays.config_map_ref)
         elif source := plays.git:
             login: Mapping[str, bytes] = {}
             if source.secret_ref:
@@ -42,6 +43,7 @@ class PlaybookContent:
                 login = secrets.decode(secret)
             fetched = await self._fetch(run.key[0], source, login)
             playbook, content, commit = source.path.removeprefix("./"), fetched.content, fetched.commit
+            digest = run_files.digest({"": content})
         else:
             return INLINE
         owner = {"apiVersion": "v1", "kind": "Secret", "name": object_name(run.id), "uid": stored.uid}
@@ -52,7 +54,7 @@ class PlaybookContent:
             await self._client.apply(
                 resources.SECRETS, {"metadata": metadata | {"labels": _labels(run.id)}, "data": data}
             )
-        return Tree(playbook=playbook, parts=len(starts), commit=commit)
+        return Tree(playbook=playbook, parts=len(starts), commit=commit, digest=digest)
 
     async def _fetch(self, namespace: str, source: Git, login: Mapping[str, bytes]) -> git.Tree:
         """Namespaces take turns. A repository that does not answer is left alone for four times as long as it took."""
@@ -87,14 +89,15 @@ class PlaybookContent:
         for part in await self._client.list(resources.SECRETS, self._namespace, labelSelector=selector):
             await self._client.delete(resources.SECRETS, resources.key_of(part), part["metadata"]["uid"])
 
-    async def _from_config_map(self, namespace: str, ref: PlaybookRef) -> tuple[str, bytes]:
-        if (body := await self._client.get(resources.CONFIG_MAPS, (namespace, ref.name))) is None:
-            raise Waiting(Reason.CONFIG_MAP_NOT_FOUND, f"ConfigMap {ref.name} does not exist yet")
-        files = {name: text.encode() for name, text in body.get("data", {}).items()}
-        files |= {name: base64.b64decode(text) for name, text in body.get("binaryData", {}).items()}
+    async def _from_config_map(self, namespace: str, ref: PlaybookRef) -> tuple[str, bytes, str]:
+        """The playbook's path, the archive and the files' digest. Only a runner opens a tenant's archive."""
+        files = await run_files.read(self._client, namespace, ref)
         if (key := ref.key or (next(iter(files)) if len(files) == 1 else INLINE.playbook)) not in files:
             raise Stalled(Reason.PLAYBOOK_NOT_FOUND, f"ConfigMap {ref.name} has no key {key}; set configMapRef.key")
-        return key, _archive(files)
+        if len(files[key]) > MAX_CONTENT:
+            raise Stalled(Reason.PLAYBOOK_NOT_FOUND, f"The archive is over {MAX_CONTENT >> 20} MiB; leave files out")
+        playbook, content = (ref.path.removeprefix("./"), files[key]) if ref.path else (key, _archive(files))
+        return playbook, content, run_files.digest(files)
 
 
 def _labels(run_id: str) -> dict[str, str]:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from legation.api import names, times
+from legation.api import names
 from legation.api.base import Json
 from legation.api.run import AgentRun
 from legation.errors import Blocked, Failure, NotAssignedError, Stalled, Waiting
@@ -24,14 +24,14 @@ from legation.protocol.work import (
     Finish,
     Job,
     Part,
-    Play,
     Progress,
     RunAction,
 )
 from legation.reasons import Reason
-from legation.runs import output
+from legation.runs import jobs, output
 from legation.runs.content import PlaybookContent
 from legation.runs.placement import Placement
+from legation.runs.reviews import Reviews
 from legation.runs.types import RunTypes
 
 log = logging.getLogger(__name__)
@@ -40,19 +40,27 @@ _HEARD_SPACING = timedelta(seconds=10)
 _REPEATABLE = timedelta(minutes=2)
 _MAX_REFUSAL = 400
 _ENDED = "the run has ended"
+_NOT_HELD = "the run is not held under this claim"
 
 
 class RunDispatcher:
     """The `Dispatcher` of runs."""
 
     def __init__(
-        self, hub: Hub, types: RunTypes, placement: Placement, content: PlaybookContent, attestation: Attestation
+        self,
+        hub: Hub,
+        types: RunTypes,
+        placement: Placement,
+        content: PlaybookContent,
+        reviews: Reviews,
+        attestation: Attestation,
     ) -> None:
         self._hub = hub
         self._records = hub.run_records
         self._types = types
         self._placement = placement
         self._content = content
+        self._reviews = reviews
         self._attestation = attestation
 
     def listen(self, changed: Callable[[str], None]) -> None:
@@ -127,7 +135,8 @@ class RunDispatcher:
                 self._hub.now(),
                 host is not None and self._records.held_by(host.agent_id) >= self._capacity(host),
             )
-            if full or found.agent_id != (host and host.agent_id) or not self._is_due(found, host, now):
+            is_other = found.agent_id != (host and host.agent_id) or found.stage != record.stage
+            if full or is_other or not self._is_due(found, host, now):
                 raise NotAssignedError("the run is not to be had now")
             enrolment = host.agent.enrolment if host and host.agent else None
             return found.but(
@@ -141,6 +150,8 @@ class RunDispatcher:
                 raise Stalled(Reason.UNSUPPORTED, f"Its executor would drop extraVarsYAML; {remedy}")
             if managed and work.RUN_ACCOUNTS not in claim.abilities:
                 raise Stalled(Reason.UNSUPPORTED, f"Its executor would hand the cloud's token to the run; {remedy}")
+            if jobs.needs_projects(run, record) and work.PROJECTS not in claim.abilities:
+                raise Stalled(Reason.UNSUPPORTED, f"Its executor would leave out a part of the spec; {remedy}")
             job = await self._job(run, record, executor)
         except Waiting:
             raise  # it may be in the midst of being replaced, so the executor asks again
@@ -152,23 +163,14 @@ class RunDispatcher:
         return job
 
     async def _job(self, run: AgentRun, record: RunRecord, executor: Executor) -> Job:
-        spec, plays = run.spec, run.spec.plays
-        fields, credentials = await self._types.of(run).job(run, record)
+        fields, login = await self._types.of(run).job(run, record)
+        credentials = await jobs.with_secrets(self._hub.client, run, record, login)
         agent = executor.host.agent if executor.host else None
         if self._attestation.required and agent and not agent.attested and credentials != Credentials():
             raise Stalled(
                 Reason.NOT_ATTESTED, "Credentials go only to agents that attest through SPIRE; migrate this one"
             )
-        tree = record.tree if run.spec.has_playbook else None
-        given = plays.model_dump(include={"extra_vars", "extra_vars_yaml", "check"}, exclude_defaults=True)
-        job = Job(
-            id=run.id,
-            timeout=int(times.parse_duration(spec.timeout).total_seconds()),
-            play=Play(path=tree.playbook, **given) if tree else None,
-            parts=max(tree.parts, 1) if tree else 0,
-            notice=record.worker.notice if record.worker else "",
-            **fields,
-        )
+        job = jobs.build(run, record, fields)
         sealed = sealing.seal(credentials.model_dump_json().encode(), executor.keys.sealing, job.purpose(executor.id))
         return job.model_copy(update={"sealed": sealed})
 
@@ -185,7 +187,7 @@ class RunDispatcher:
                     stored = stored.but(refusal=str(error)[:_MAX_REFUSAL])
 
         def heard(found: RunRecord) -> RunRecord:
-            if found.ending is not None or found.lease is None:
+            if found.ending is not None or found.lease is None or not _is_held(found, progress):
                 raise NotAssignedError(_ENDED)
             if stored.chunks > found.output.chunks:
                 return found.but(output=stored, lease=found.lease.but(heard_at=now))
@@ -197,10 +199,10 @@ class RunDispatcher:
         return work.Taken(chunks=kept.chunks, cut=kept.cut).wire()
 
     async def _check_claim(self, record: RunRecord, claim: Claim) -> RunRecord:
-        if record.lease is None:  # it was claimed through another replica a moment ago
+        if not _is_held(record, claim):  # it was claimed through another replica a moment ago
             record = await self._records.refresh(record.id)
-        if record.lease is None or record.lease.claim != names.digest(claim.claim, length=32):
-            raise NotAssignedError("the run is not held under this claim")
+        if not _is_held(record, claim):
+            raise NotAssignedError(_NOT_HELD)
         return record
 
     def _run_of(self, record: RunRecord) -> AgentRun | None:
@@ -211,7 +213,9 @@ class RunDispatcher:
         run = self._run_of(record)
         if self._hub.hold or run is None or record.lease or record.ending or not record.tree or not record.slot:
             return False
-        if not at_most_once.is_booked(run) or not self._placement.is_open(run, record.slot, now):
+        # The stages before the run itself do not wait for its time.
+        is_time = now < record.slot.closes if record.stage else self._placement.is_open(run, record.slot, now)
+        if not (is_time and at_most_once.is_booked(run) and self._reviews.allows(run, record)) or record.is_stage_done:
             return False
         if host is None:
             return record.worker is not None
@@ -229,6 +233,10 @@ class RunDispatcher:
         return subject.spec.max_concurrent_runs if (subject := self._hub.cache.hosts.get(host.host)) else 0
 
 
+def _is_held(record: RunRecord, claim: Claim) -> bool:
+    return record.lease is not None and record.lease.claim == names.digest(claim.claim, length=32)
+
+
 def _heard(record: RunRecord, now: datetime) -> RunRecord:
     lease = record.lease
     return record.but(lease=lease.but(heard_at=now)) if lease and now > lease.heard_at + _HEARD_SPACING else record
@@ -239,11 +247,10 @@ def _told_to_stop(record: RunRecord) -> RunRecord:
 
 
 def _finished(record: RunRecord, finish: Finish, now: datetime) -> RunRecord:
-    if record.ending is not None:
+    if record.ending is not None or not _is_held(record, finish):
         raise NotAssignedError(_ENDED)
     result, stored = finish.result, record.output
     if record.lease is not None and result.account_removed:
         record = record.but(lease=record.lease.but(account=False))
     record = record.but(output=stored.but(unsent=0 if stored.cut else finish.unsent))
-    recap = tuple(sorted(result.recap, key=lambda entry: entry.host))
-    return record.ended("Succeeded" if result.succeeded else "Failed", result.reason, result.message, now, recap)
+    return jobs.with_result(record, result, now)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from legation.api import times
 from legation.api.host import AgentHost
 from legation.api.run import AgentRun, Phase
+from legation.hub import approvals
 from legation.hub.heartbeats import STALE_AFTER, Heartbeat
 from legation.hub.host_records import HostRecord
 from legation.hub.run_records import Lease, RunRecord
@@ -77,9 +78,15 @@ def decide(
     return Silent(f"{cause.message}. {silence}" if cause else silence)
 
 
+def cancellation(run: AgentRun) -> End:
+    if rejection := approvals.rejection(run.metadata):
+        return End("Cancelled", reason=rejection.reason, message=str(rejection))
+    return End("Cancelled", reason=Reason.CANCELLED, message="It was cancelled")
+
+
 def _cause(run: AgentRun, record: RunRecord, lease: Lease, agent: Agent | None) -> End | None:
     if run.is_cancelled:
-        return End("Cancelled", reason=Reason.CANCELLED, message="It was cancelled")
+        return cancellation(run)
     if agent is None:
         return None
     if (

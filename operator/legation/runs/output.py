@@ -3,6 +3,7 @@
 from legation.api import keys, names
 from legation.api.run import AgentRun
 from legation.errors import Failure
+from legation.hub import run_files
 from legation.hub.run_records import Output
 from legation.kube import resources
 from legation.kube.client import ApiError, Client
@@ -19,7 +20,8 @@ async def append(client: Client, run: AgentRun, before: Output, text: str) -> Ou
     cut = len(content) + _OVERHEAD > room
     chunk = {f"{before.chunks:08}": content[: max(room, 0)].decode(errors="ignore") + CUT * cut}
     size = len(content) + _OVERHEAD
-    after = before.but(chunks=before.chunks + 1, size=before.size + size, cut=cut, refusal=None)
+    digest = run_files.output_digest(before.digest, *chunk.values())
+    after = before.but(chunks=before.chunks + 1, size=before.size + size, cut=cut, refusal=None, digest=digest)
     if before.page_uid is not None and before.page_size < _PAGE:
         try:
             key = run.key[0], names.log_page(run.id, before.page)

@@ -12,20 +12,23 @@ from legation.hub.context import Hub
 from legation.hub.dispatch import HostAvailability
 from legation.hub.run_records import Slot
 from legation.reasons import Reason
+from legation.runs.inventories import NO_ROUTES, Inventories
 from legation.runs.settings import RunSettings
 from legation.runs.types import RunTypes
 
 
 class Placement:
-    def __init__(self, hub: Hub, settings: RunSettings, types: RunTypes, hosts: HostAvailability) -> None:
+    def __init__(
+        self, hub: Hub, settings: RunSettings, types: RunTypes, hosts: HostAvailability, inventories: Inventories
+    ) -> None:
         self._hub = hub
         self._settings = settings
         self._types = types
         self._hosts = hosts
+        self._inventories = inventories
 
     def check(self, run: AgentRun, now: datetime) -> str | None:
         """Raises Blocked if nothing would carry out this new run. Returns what it will wait for, if anything."""
-        run_type = self._types.of(run)
         try:
             gitops.check_time(run, now)
         except Blocked as error:
@@ -33,18 +36,38 @@ class Placement:
                 raise
             return str(error)  # a refusal would keep the rest of the repository off a rebuilt hub
         try:
-            slot, name = self.slot(run, now), self.agent_for(run)
-            if slot.closes <= now:
+            if (slot := self.slot(run, now)).closes <= now:
                 raise Stalled(Reason.WINDOW_PASSED, "spec.runAt is further in the past than spec.startWithin")
-            if name is None or (run_type.falls_back_to_worker and self._settings.worker_serves(run)):
-                return None
-            host = self._host((run.key[0], name))
-            if problem := run_type.lasting_obstacle(run, host):
-                raise Stalled(problem.reason, f"AgentHost {name} cannot do this work. {problem} {_no_worker(run)}")
-            self._need_up(run, host, slot, now)
+            self.need_executor(run, slot, now)
         except Waiting as error:
             return f"{error}; the run waits for it"
         return None
+
+    def need_executor(self, run: AgentRun, slot: Slot, now: datetime) -> None:
+        """Raises Blocked unless, as things stand, something would take the run in that slot."""
+        run_type, has_worker = self._types.of(run), self._settings.worker_serves(run)
+        if run.spec.has_inventory and run.spec.agent_host_ref is None:
+            if not has_worker:
+                self._need_any_up(run, slot, now)
+            return
+        if (name := self.agent_for(run)) is None or (run_type.falls_back_to_worker and has_worker):
+            return
+        host = self._host((run.key[0], name))
+        if problem := run_type.lasting_obstacle(run, host):
+            raise Stalled(
+                problem.reason, f"AgentHost {name} cannot do this work. {problem} {self._settings.no_worker(run)}"
+            )
+        self._need_up(run, host, slot, now)
+
+    def _need_any_up(self, run: AgentRun, slot: Slot, now: datetime) -> None:
+        """Which of them it goes to is known only once its inventory has been read."""
+        problem: Blocked = Stalled(Reason.NO_EXECUTOR, f"{NO_ROUTES} {self._settings.no_worker(run)}")
+        for name in self._inventories.candidates(run):
+            try:
+                return self._need_up(run, self._host((run.key[0], name)), slot, now)
+            except Blocked as error:
+                problem = problem if isinstance(problem, Waiting) else error
+        raise problem
 
     def slot(self, run: AgentRun, now: datetime) -> Slot:
         if (key := run.window_key) is None:
@@ -68,7 +91,7 @@ class Placement:
         """None means the hub's worker, which is then known to serve the run's namespace."""
         name, because = self._types.of(run).choose_agent(run)
         if name is None and not self._settings.worker_serves(run):
-            raise Stalled(Reason.NO_EXECUTOR, f"{because} {_no_worker(run)}")
+            raise Stalled(Reason.NO_EXECUTOR, f"{because} {self._settings.no_worker(run)}")
         return name
 
     def _host(self, key: Key) -> AgentHost:
@@ -77,7 +100,7 @@ class Placement:
         return host
 
     def _need_up(self, run: AgentRun, host: AgentHost, slot: Slot, now: datetime) -> None:
-        status, booked = host.status, run.window_key or run.spec.run_at
+        status, booked = host.status, run.spec.is_for_later
         if not booked and status.phase == "Online":
             return
         try:
@@ -92,7 +115,3 @@ class Placement:
             outlook = "It is coming up now"
         remedy = "start it, or book the run by runAt or windowRef for a time when it is up"
         raise Stalled(Reason.AGENT_NOT_UP, f"AgentHost {host.key[1]} {state}. {outlook}; {remedy}")
-
-
-def _no_worker(run: AgentRun) -> str:
-    return f"The hub's worker does not serve namespace {run.key[0]}; an administrator can add it to worker.namespaces"

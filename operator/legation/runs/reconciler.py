@@ -5,7 +5,8 @@ Watches: AgentRuns, their records and ChangeWindows, and the AgentHosts that the
 Writes: the run's record, its pinned playbook, the worker's Job, the run's annotations and its status. It deletes the
 run once its retention has passed. `dispatcher.py` writes the claim, the output and the result.
 
-Always holds: a run is carried out at most once, and ends only once its executor has stopped or must have.
+Always holds: a run is carried out at most once, and ends only once its executor has stopped or must have. Before it,
+its inventory is read, then it is routed, and then it is checked and approved, each if it needs that.
 """
 
 import contextlib
@@ -17,14 +18,17 @@ from legation.api import gitops, keys, times
 from legation.api.base import Key
 from legation.api.run import ENDINGS, AgentRun, Phase
 from legation.errors import Blocked, Failure, Stalled, Waiting
-from legation.hub import at_most_once
+from legation.hub import approvals, at_most_once
 from legation.hub.context import Hub
 from legation.hub.run_records import Lease, RunRecord, Slot, object_name
 from legation.kube.lease import Handover
+from legation.protocol.work import Listing
 from legation.reasons import Reason
-from legation.runs import liveness, output, status
+from legation.runs import liveness, output, routing, secrets, status
 from legation.runs.content import INLINE, PlaybookContent
+from legation.runs.inventories import Inventories
 from legation.runs.placement import Placement
+from legation.runs.reviews import Reviews
 from legation.runs.settings import RunSettings
 from legation.runs.types import RunTypes
 from legation.runs.worker import Jobs
@@ -45,6 +49,8 @@ class RunReconciler:
         placement: Placement,
         content: PlaybookContent,
         jobs: Jobs,
+        inventories: Inventories,
+        reviews: Reviews,
     ) -> None:
         self._hub = hub
         self._records = hub.run_records
@@ -53,6 +59,8 @@ class RunReconciler:
         self._placement = placement
         self._content = content
         self._jobs = jobs
+        self._inventories = inventories
+        self._reviews = reviews
         self._elected_at = hub.now()
 
     def on_elected(self, _: Handover) -> None:
@@ -75,8 +83,15 @@ class RunReconciler:
         record = self._records.get(run.id)
         if (latest := self._hub.cache.runs.get(key)) is not None and latest.id == run.id:
             found, fields = status.describe(record, waiting, now)
+            fields |= approvals.status_fields(latest.metadata)
             await self._hub.status.write(self._hub.cache.runs, latest, found, now=now, **fields)
-            if fields["phase"] != latest.status.phase and fields["phase"] in ("Running", "Succeeded"):
+            if fields["approved_by"] != latest.status.approved_by and fields["approved_by"]:
+                self._hub.status.event(run, "Approved", f"By {fields['approved_by']}.")
+            if fields["phase"] != latest.status.phase and fields["phase"] in (
+                "AwaitingApproval",
+                "Running",
+                "Succeeded",
+            ):
                 self._hub.status.event(run, str(fields["phase"]), f"On {fields['executor']}.")
         if waiting is not None:
             age = now - (run.metadata.creation_timestamp or now)
@@ -94,9 +109,8 @@ class RunReconciler:
         if record.lease is not None:
             return await self._check_executor(run, record, record.lease, now)
         if run.is_cancelled:
-            await self._records.update(
-                run.id, lambda b: b.ended("Cancelled", Reason.CANCELLED, "It was cancelled", now)
-            )
+            end = liveness.cancellation(run)
+            await self._records.update(run.id, lambda b: b.ended(end.phase, end.reason, end.message, now))
             return None
         return await self._prepare(run, record, record.slot or self._placement.slot(run, now), now)
 
@@ -108,13 +122,20 @@ class RunReconciler:
         if run.is_cancelled:
             return record
         gitops.check_time(run, now)
-        slot, host = self._placement.slot(run, now), self._placement.agent_for(run)
+        slot = self._placement.slot(run, now)
+        record = (
+            record.but(stage="inventory") if run.spec.has_inventory else record.but(host=self._placement.agent_for(run))
+        )
         cluster = await self._types.of(run).book(run)
+        for read in (secrets.vault_passwords, secrets.variables):  # so that a mistake shows now, and not in its window
+            await read(self._hub.client, run)
         tree = None if run.spec.plays.git or run.spec.plays.config_map_ref else INLINE
-        return record.but(slot=slot, host=host, cluster=cluster, tree=tree)
+        return record.but(slot=slot, cluster=cluster, tree=tree)
 
     async def _prepare(self, run: AgentRun, record: RunRecord, slot: Slot, now: datetime) -> datetime | None:
-        if now >= slot.closes:
+        if now >= slot.closes and record.awaits_approval and keys.APPROVED_BY not in run.metadata.annotations:
+            raise Stalled(Reason.EXPIRED, f"Nobody approved it by {times.stamp(slot.closes)}; make another run")
+        if now >= slot.closes and not record.awaits_approval:
             waited = run.status.condition("Ready")
             cause = f": {waited.message}" if waited and waited.reason != Reason.BOOKED else ""
             message = f"It did not start by {times.stamp(slot.closes)}{cause}"
@@ -130,11 +151,25 @@ class RunReconciler:
             tree = await self._content.pin(run, stored)
             await self._records.update(run.id, lambda b: b.but(tree=b.tree or tree))
             return None
-        if now < slot.opens:
+        is_reading = record.stage == "inventory"
+        advanced = self._route(run, record) if is_reading else await self._reviews.advance(run, record, slot)
+        if advanced != record:
+            await self._records.update(run.id, lambda b: advanced if b == record else b)
+            return None
+        if record.awaits_approval:
+            return slot.closes
+        if now < slot.opens and record.stage is None:
             return slot.opens
         if (notice := self._await_agent(run, record, now)) is not None:
             await self._start_worker(run, record, slot, notice, now)
         return slot.closes
+
+    def _route(self, run: AgentRun, record: RunRecord) -> RunRecord:
+        """First to whoever reads its inventory, and then to the executor for the hosts."""
+        if record.listing is None:
+            return record if record.worker else record.but(host=self._inventories.reader(run, record.host))
+        host = self._inventories.executor(run, record)
+        return record.but(stage=None, host=host, listing=Listing(hosts=record.listing.hosts))
 
     def _await_agent(self, run: AgentRun, record: RunRecord, now: datetime) -> str | None:
         """Returns what the worker's output should begin with, if the worker is to do it."""
@@ -163,7 +198,9 @@ class RunReconciler:
                     >= self._settings.worker_limit
                 ):
                     raise Waiting(Reason.QUEUED, f"The hub's worker has {self._settings.worker_limit} runs already")
-                record = await self._records.update(run.id, lambda b: b if b.lease or b.worker else b.but(worker=new))
+                record = await self._records.update(
+                    run.id, lambda b: b if b.lease or b.worker else b.but(worker=new, job_made=True)
+                )
         elif record.worker.started and await self._jobs.has_ended(run.id):
             await self._records.update(run.id, lambda b: b if b.lease else b.but(worker=None))
         if record.worker is not None and not record.worker.started:
@@ -200,7 +237,10 @@ class RunReconciler:
                 run.id, RunRecord(id=run.id, run=run.key).ended("Failed", error.reason, str(error), now)
             )
         else:
-            await self._records.update(run.id, lambda b: b.never_started(error.reason, str(error), now))
+            limits = error.limits if isinstance(error, routing.SplitError) else ()
+            await self._records.update(
+                run.id, lambda b: b.never_started(error.reason, str(error), now, suggested_limits=limits)
+            )
 
     def _deadline(self, run: AgentRun) -> datetime:
         if (record := self._records.get(run.id)) is not None and record.slot is not None:
@@ -213,7 +253,9 @@ class RunReconciler:
             with contextlib.suppress(Failure):  # the status says it too
                 await output.note_loss(self._hub.client, run, record.output)
             return now
-        if not record.tidied and (record.worker or record.tree != INLINE or (record.lease and record.lease.account)):
+        if not record.tidied and (
+            record.had_worker or record.tree != INLINE or (record.lease and record.lease.account)
+        ):
             await self._remove_parts(record)
             await self._records.update(run.id, lambda found: found.but(tidied=True))
         if gitops.is_managed(run.metadata):
@@ -224,7 +266,7 @@ class RunReconciler:
         return None
 
     async def _remove_parts(self, record: RunRecord) -> None:
-        if record.worker is not None:
+        if record.had_worker:
             await self._jobs.remove(record.id)
         if record.tree != INLINE:
             await self._content.remove(record.id)

@@ -12,6 +12,10 @@ from legation.reasons import Reason
 from legation.runs import output
 
 WORKER = "hub-worker"
+_STAGES = {
+    "inventory": (Reason.READING_INVENTORY, "Its inventory is being read, to route it"),
+    "check": (Reason.CHECKING, "It is run with check and diff, for its approver"),
+}
 
 
 def describe(
@@ -28,7 +32,7 @@ def describe(
     fields: dict[str, object] = {"phase": phase, "reason": reason}
     if record is None:
         return found, fields
-    slot, lease, ending = record.slot, record.lease, record.ending
+    slot, lease, ending, review = record.slot, record.lease, record.ending, record.review
     if ending is not None:
         found.append((conditions.true if fine else conditions.false)(SUCCEEDED, reason, message))
     if lost:
@@ -41,21 +45,32 @@ def describe(
     moments = {
         "not_before": slot and slot.opens,
         "not_after": slot and slot.closes,
-        "start_time": lease and lease.started_at,
+        "start_time": lease.started_at if lease and record.stage is None else None,
         "end_time": ending and ending.at,
     }
     return found, {
         **fields,
         **{name: moment.replace(microsecond=0) if moment else None for name, moment in moments.items()},
-        "executor": (record.host if record.host_key else WORKER) if slot else None,
+        "executor": (record.host if record.host_key else WORKER) if slot and record.stage != "inventory" else None,
         "commit": record.tree.commit if record.tree else None,
+        "content_digest": record.tree.digest if record.tree else None,
         "recap": ending.recap if ending else (),
+        "failures": ending.failures if ending else (),
+        "suggested_limits": ending.suggested_limits if ending else (),
+        "approval": review and review.mode,
+        "preview_digest": review and review.preview,
+        "output_digest": review and review.output,
+        "check_recap": (review and review.check) or (),
     }
 
 
 def _state(record: RunRecord | None, waiting: Blocked | None, now: datetime) -> tuple[Phase, str, str]:
     if record is not None and (ending := record.ending) is not None:
         return ending.phase, ending.reason, ending.message
+    if record is not None and record.stage is not None:
+        return "Pending", *((waiting.reason, str(waiting)) if waiting else _STAGES[record.stage])
+    if record is not None and record.awaits_approval:
+        return "AwaitingApproval", Reason.AWAITING_APPROVAL, "See `legation run show`, and approve or reject it"
     if record is not None and record.lease is not None:
         if waiting is not None:
             return "Running", waiting.reason, str(waiting)

@@ -62,27 +62,13 @@ spec:
             type: object
           spec:
             properties:
-              windowRef:
-                properties:
-                  name:
-                    description: The name of an object in the same namespace.
-                    maxLength: 253
-                    minLength: 1
-                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
-                    type: string
-                required: &id001
-                - name
-                type: object
-                description: Start within this ChangeWindow's open or next occurrence.
-              runAt:
-                format: date-time
-                maxLength: 64
+              approval:
+                enum:
+                - Required
+                - AfterCheck
                 type: string
-                x-kubernetes-validations:
-                - message: must be a time from 1970 on
-                  rule: self >= timestamp('1970-01-01T00:00:00Z')
-                description: Start no sooner than this. With neither, it starts now. A run that Flux or Argo CD applies needs
-                  it.
+                description: Wait until a second person approves it. `AfterCheck` first runs the playbook with check and diff
+                  for them.
               startWithin:
                 default: 1h
                 description: Without a window, how long it may wait for its executor or for something that it names.
@@ -109,7 +95,8 @@ spec:
                     minLength: 1
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                required: *id001
+                required: &id001
+                - name
                 type: object
                 description: The agent, in place of routing or of the Target's executorRef.
               ansible:
@@ -131,10 +118,28 @@ spec:
                         maxLength: 253
                         pattern: ^[a-zA-Z0-9_][-._a-zA-Z0-9]*$
                         type: string
-                        description: The playbook's key. Defaults to the only one, or else to playbook.yml.
+                        description: The playbook's key, or with `path` the archive's. Defaults to the only one, or else to
+                          playbook.yml.
+                      path:
+                        maxLength: 512
+                        pattern: ^(\./)?\w[-\w. +]*(/\w[-\w. +]*)*$
+                        type: string
+                        description: If given, the key holds a whole project as tar.gz, and this is the playbook within it.
+                      continuedIn:
+                        description: More ConfigMaps, whose same key holds the rest of an archive that is too large for one.
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        maxItems: 10
+                        type: array
                     required: &id002
                     - name
                     type: object
+                    x-kubernetes-validations: &id003
+                    - message: continuedIn needs path
+                      rule: has(self.path) || size(self.?continuedIn.orValue([])) == 0
                     description: Or one in a ConfigMap, as it is when the run is booked.
                   git:
                     properties:
@@ -166,7 +171,7 @@ spec:
                         type: object
                         description: A Secret with `username` and `password`, or `ssh-privatekey` and `known_hosts`; and perhaps
                           `ca.crt`.
-                    required: &id003
+                    required: &id004
                     - url
                     - path
                     type: object
@@ -184,6 +189,56 @@ spec:
                   check:
                     description: Only show what would change.
                     type: boolean
+                  diff:
+                    description: Show the changes to files.
+                    type: boolean
+                  tags:
+                    description: Run only the tasks that have one of these tags.
+                    items:
+                      maxLength: 128
+                      pattern: ^[^,\x00-\x1f]+$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  skipTags:
+                    description: Leave out the tasks that have one of these.
+                    items:
+                      maxLength: 128
+                      pattern: ^[^,\x00-\x1f]+$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  verbosity:
+                    description: As many `-v`.
+                    maximum: 6
+                    minimum: 0
+                    type: integer
+                  vaultSecretRef:
+                    properties:
+                      name:
+                        description: The name of an object in the same namespace.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required: *id001
+                    type: object
+                    description: A Secret in which each key is a vault ID, with its password.
+                  varsFromSecrets:
+                    description: Secrets in which each key is a variable. They win over all others, and their values are masked
+                      in the output.
+                    items:
+                      properties:
+                        name:
+                          description: The name of an object in the same namespace.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required: *id001
+                      type: object
+                    maxItems: 16
+                    type: array
                   hosts:
                     description: Addresses, which routes are matched against, or names, which only an agent given by agentHostRef
                       resolves.
@@ -194,6 +249,44 @@ spec:
                     maxItems: 1000
                     minItems: 1
                     type: array
+                  inventory:
+                    properties:
+                      path:
+                        maxLength: 512
+                        pattern: ^(\./)?\.?[^./,\x00-\x1f][^/,\x00-\x1f]*(/\.?[^./,\x00-\x1f][^/,\x00-\x1f]*)*/?$
+                        type: string
+                        description: A file or a folder, from the top of the repository or the archive, or a key of the ConfigMap.
+                      morePaths:
+                        description: Further sources, which are read after it, as with several `-i`.
+                        items:
+                          maxLength: 512
+                          pattern: ^(\./)?\.?[^./,\x00-\x1f][^/,\x00-\x1f]*(/\.?[^./,\x00-\x1f][^/,\x00-\x1f]*)*/?$
+                          type: string
+                        maxItems: 15
+                        type: array
+                      inline:
+                        maxLength: 262144
+                        minLength: 1
+                        type: string
+                        description: Or the inventory itself, as INI or YAML.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give exactly one of path and inline
+                      rule: has(self.path) != has(self.inline)
+                    - message: morePaths needs path
+                      rule: has(self.path) || size(self.?morePaths.orValue([])) == 0
+                    description: In place of hosts. With neither, it is the inventory that the project's ansible.cfg names.
+                  limit:
+                    maxLength: 65536
+                    pattern: ^[^\x00-\x1f]+$
+                    type: string
+                    description: A host pattern, as for `--limit`.
+                  forks:
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                    description: How many hosts are worked on at once. Defaults to the project's setting, or to Ansible's
+                      5.
                   location:
                     properties:
                       cloud:
@@ -260,12 +353,16 @@ spec:
                     default: true
                     description: Check SSH host keys against `known_hosts`, and WinRM certificates against `ca.crt`.
                     type: boolean
-                required:
-                - hosts
                 type: object
                 x-kubernetes-validations:
                 - message: give exactly one of playbook, configMapRef and git
                   rule: '[has(self.playbook), has(self.configMapRef), has(self.git)].exists_one(given, given)'
+                - message: give hosts or inventory, and not both
+                  rule: '!(has(self.hosts) && has(self.inventory))'
+                - message: a playbook in the spec has no files beside it, so give hosts or inventory.inline
+                  rule: has(self.hosts) || !has(self.playbook) || self.?inventory.?inline.hasValue()
+                - message: groups is for hosts; an inventory has its own
+                  rule: has(self.hosts) || size(self.?groups.orValue({})) == 0
                 description: A playbook against machines.
               kubernetes:
                 properties:
@@ -286,9 +383,25 @@ spec:
                         maxLength: 253
                         pattern: ^[a-zA-Z0-9_][-._a-zA-Z0-9]*$
                         type: string
-                        description: The playbook's key. Defaults to the only one, or else to playbook.yml.
+                        description: The playbook's key, or with `path` the archive's. Defaults to the only one, or else to
+                          playbook.yml.
+                      path:
+                        maxLength: 512
+                        pattern: ^(\./)?\w[-\w. +]*(/\w[-\w. +]*)*$
+                        type: string
+                        description: If given, the key holds a whole project as tar.gz, and this is the playbook within it.
+                      continuedIn:
+                        description: More ConfigMaps, whose same key holds the rest of an archive that is too large for one.
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        maxItems: 10
+                        type: array
                     required: *id002
                     type: object
+                    x-kubernetes-validations: *id003
                     description: Or one in a ConfigMap, as it is when the run is booked.
                   git:
                     properties:
@@ -320,7 +433,7 @@ spec:
                         type: object
                         description: A Secret with `username` and `password`, or `ssh-privatekey` and `known_hosts`; and perhaps
                           `ca.crt`.
-                    required: *id003
+                    required: *id004
                     type: object
                     description: Or one in Git, which the hub fetches when the run is booked, with its roles and collections.
                   extraVars:
@@ -336,6 +449,56 @@ spec:
                   check:
                     description: Only show what would change.
                     type: boolean
+                  diff:
+                    description: Show the changes to files.
+                    type: boolean
+                  tags:
+                    description: Run only the tasks that have one of these tags.
+                    items:
+                      maxLength: 128
+                      pattern: ^[^,\x00-\x1f]+$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  skipTags:
+                    description: Leave out the tasks that have one of these.
+                    items:
+                      maxLength: 128
+                      pattern: ^[^,\x00-\x1f]+$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  verbosity:
+                    description: As many `-v`.
+                    maximum: 6
+                    minimum: 0
+                    type: integer
+                  vaultSecretRef:
+                    properties:
+                      name:
+                        description: The name of an object in the same namespace.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required: *id001
+                    type: object
+                    description: A Secret in which each key is a vault ID, with its password.
+                  varsFromSecrets:
+                    description: Secrets in which each key is a variable. They win over all others, and their values are masked
+                      in the output.
+                    items:
+                      properties:
+                        name:
+                          description: The name of an object in the same namespace.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required: *id001
+                      type: object
+                    maxItems: 16
+                    type: array
                   targetRef:
                     properties:
                       name:
@@ -360,7 +523,7 @@ spec:
                               maxItems: 256
                               minItems: 1
                               type: array
-                          required: &id004
+                          required: &id005
                           - manifests
                           type: object
                           description: Apply objects, server-side.
@@ -374,7 +537,7 @@ spec:
                               maxItems: 256
                               minItems: 1
                               type: array
-                          required: *id004
+                          required: *id005
                           type: object
                           description: Delete objects. One that is not there is no failure.
                         helmUpgrade:
@@ -451,7 +614,8 @@ spec:
                     maxItems: 64
                     minItems: 1
                     type: array
-                    description: What to do, in order, until one fails. A playbook in their place runs only on the hub's worker.
+                    description: What to do, in order, until one fails. Or give a playbook, which runs on localhost with a
+                      kubeconfig.
                 required:
                 - targetRef
                 type: object
@@ -462,11 +626,37 @@ spec:
                   rule: '!has(self.steps) || !(has(self.extraVars) || self.?check.orValue(false))'
                 - message: extraVarsYAML is for a playbook, and not for steps
                   rule: '!has(self.extraVarsYAML) || !has(self.steps)'
+                - message: diff, tags, skipTags, verbosity and the Secrets are for a playbook, and not for steps
+                  rule: '!has(self.steps) || !(self.?diff.orValue(false) || self.?verbosity.orValue(0) > 0 || size(self.?tags.orValue([]))
+                    + size(self.?skipTags.orValue([])) > 0 || has(self.vaultSecretRef) || size(self.?varsFromSecrets.orValue([]))
+                    > 0)'
                 description: Work on a cluster, as its administrator.
+              windowRef:
+                properties:
+                  name:
+                    description: The name of an object in the same namespace.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required: *id001
+                type: object
+                description: Start within this ChangeWindow's open or next occurrence.
+              runAt:
+                format: date-time
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: must be a time from 1970 on
+                  rule: self >= timestamp('1970-01-01T00:00:00Z')
+                description: Start no sooner than this. With neither, it starts now. A run that Flux or Argo CD applies needs
+                  it.
             type: object
             x-kubernetes-validations:
             - message: give exactly one of ansible and kubernetes
               rule: has(self.ansible) != has(self.kubernetes)
+            - message: steps have no check mode, so their approval can only be Required
+              rule: self.?approval.orValue('') != 'AfterCheck' || !self.?kubernetes.?steps.hasValue()
             - message: give windowRef or runAt, and not both
               rule: '!(has(self.windowRef) && has(self.runAt))'
             - message: a run's spec cannot be changed; make another AgentRun
@@ -522,12 +712,14 @@ spec:
                 enum:
                 - Booked
                 - Pending
+                - AwaitingApproval
                 - Running
                 - Succeeded
                 - Failed
                 - Cancelled
                 type: string
-                description: Booked until its time comes, and then Pending until its executor takes it.
+                description: Booked until its time comes, and then Pending until its executor takes it. Approval comes before
+                  both.
               reason:
                 type: string
                 description: Why it waits, or how it ended. `Ready` has the message.
@@ -554,7 +746,7 @@ spec:
                 type: string
                 description: For `git`, the commit that was fetched.
               recap:
-                description: Ansible's count for each host.
+                description: Ansible's count for each host. One that the playbook did not get to has only zeros.
                 items:
                   properties:
                     host:
@@ -596,8 +788,127 @@ spec:
                       maximum: 2147483647
                       minimum: 0
                       type: integer
+                    unfinished:
+                      type: boolean
+                      description: True if the playbook was aborted, as by `any_errors_fatal`, before this host had all of
+                        its plays.
+                  required: &id006
+                  - host
+                  type: object
+                type: array
+              failures:
+                description: Which task failed on which host, and why, for the first 100 hosts.
+                items:
+                  properties:
+                    host:
+                      description: As the inventory names it.
+                      maxLength: 253
+                      type: string
+                    task:
+                      description: The task that failed the host, or for which it could not be reached.
+                      maxLength: 200
+                      type: string
+                    message:
+                      description: Ansible's words. The output has more.
+                      maxLength: 500
+                      type: string
                   required:
                   - host
+                  - task
+                  - message
+                  type: object
+                type: array
+              suggestedLimits:
+                description: For an inventory whose hosts are behind several agents, how to split the run.
+                items:
+                  properties:
+                    agentHost:
+                      description: The agent.
+                      type: string
+                    limit:
+                      description: The `limit` that chooses its part of the hosts.
+                      type: string
+                  required:
+                  - agentHost
+                  - limit
+                  type: object
+                type: array
+              approval:
+                enum:
+                - Required
+                - AfterCheck
+                type: string
+                description: The approval that it needs, by its spec or by an administrator's rule.
+              proposedBy:
+                type: string
+                description: Who made it, or who wrote its schedule's template.
+              approvedBy:
+                type: string
+                description: Who approved it.
+              rejectedBy:
+                type: string
+                description: Who rejected it.
+              decidedAt:
+                format: date-time
+                type: string
+                description: When.
+              previewDigest:
+                type: string
+                description: 'What an approval is bound to: the spec, the commit, the content, the hosts and the check.'
+              contentDigest:
+                type: string
+                description: Of the files that were pinned, from Git or from ConfigMaps.
+              outputDigest:
+                type: string
+                description: Of the output that an approver is shown.
+              checkRecap:
+                description: For `AfterCheck`, what the check would change on each host.
+                items:
+                  properties:
+                    host:
+                      description: As the inventory names it.
+                      maxLength: 253
+                      type: string
+                    ok:
+                      description: Tasks that succeeded.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    changed:
+                      description: Those of them that changed something.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    failed:
+                      description: Tasks that failed.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    unreachable:
+                      description: Tasks for which it could not be reached.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    skipped:
+                      description: Tasks that were skipped.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    rescued:
+                      description: Failures that a block rescued.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    ignored:
+                      description: Failures that were ignored.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    unfinished:
+                      type: boolean
+                      description: True if the playbook was aborted, as by `any_errors_fatal`, before this host had all of
+                        its plays.
+                  required: *id006
                   type: object
                 type: array
             type: object

@@ -6,21 +6,21 @@ import contextlib
 import json
 import logging
 from collections.abc import Callable
+from typing import cast
 
-from legation.agent.execution import masking, steps
+from legation.agent.execution import masking, reports, steps
+from legation.agent.execution.addresses import UnresolvedError
 from legation.agent.execution.cluster_access import ClusterAccess
 from legation.agent.execution.engine import Engine, Launch
 from legation.agent.execution.limits import Limits, Permit, admit
 from legation.api.login import Login
-from legation.api.run import MAX_HOSTS, Recap
 from legation.errors import Blocked, Failure
 from legation.protocol.work import Credentials, Job, Result
 from legation.reasons import Reason
-from legation.runner.plan import KUBECONFIG, Machines, Plan, Playbook
+from legation.runner.plan import KUBECONFIG, Machines, Options, Plan, Playbook, Source
 
 log = logging.getLogger(__name__)
-_MAX_REPORT = 2 << 20
-_MAX_MESSAGE = 1000
+_MAX_REPORT = 8 << 20
 
 
 async def execute(
@@ -53,14 +53,22 @@ async def execute(
             finally:
                 if rest := masker.finish():
                     emit(rest)
-        result = _read(bytes(report), masker)
+        result = await reports.read(bytes(report), job, masker, allow_loopback=limits.allow_loopback)
+        if result.listing is not None:
+            emit(masker.whole(f"[The run's hosts: {', '.join(map(str, result.listing.hosts)) or 'none'}.]\n"))
+    except UnresolvedError as error:
+        result = reports.unresolved(error, job, masker)
     except Failure as error:
-        result = _result(error.reason if isinstance(error, Blocked) else Reason.RUNNER_FAILED, str(error), masker)
+        result = reports.result(
+            error.reason if isinstance(error, Blocked) else Reason.RUNNER_FAILED, str(error), masker
+        )
     except Exception as error:
         if deadline.expired():
-            result = _result(Reason.TIMED_OUT, f"The run was stopped after its timeout of {job.timeout}s.", masker)
+            result = reports.result(
+                Reason.TIMED_OUT, f"The run was stopped after its timeout of {job.timeout}s.", masker
+            )
         else:
-            result = _result(
+            result = reports.result(
                 Reason.RUNNER_FAILED, f"The runner could not be run: {type(error).__name__}: {error}", masker
             )
             log.warning("Run %s: %s", job.id, result.message)
@@ -80,6 +88,9 @@ def _plan(job: Job, credentials: Credentials, content: bytes, permit: Permit) ->
         extra_vars_yaml=job.play.extra_vars_yaml,
         check=job.play.check,
         machines=None,
+        options=cast(Options, job.play.model_dump(include=set(Options.__annotations__))),
+        vault_passwords=credentials.vault_passwords,
+        secret_vars=credentials.variables,
     )
     if inventory := job.inventory:
         playbook["machines"] = Machines(
@@ -95,24 +106,13 @@ def _plan(job: Job, credentials: Credentials, content: bytes, permit: Permit) ->
             known_hosts=credentials.known_hosts,
             ca=credentials.ca,
         )
+        if not inventory.hosts:
+            source, listed = inventory.source, inventory.listed
+            playbook["source"] = Source(
+                paths=[*source.paths] if source else [],
+                text=(source and source.inline) or "",
+                expected=None if listed is None else {host.name: host.address for host in listed},
+            )
+    if job.needs_projects:
+        return Plan(files=files, commands=[], playbook=None, project=playbook)
     return Plan(files=files, commands=[], playbook=playbook)
-
-
-def _read(said: bytes, masker: masking.Masker) -> Result:
-    try:
-        report = json.loads(said.strip().rpartition(b"\n")[2])
-        recap = tuple(
-            Recap.model_validate({**entry, "host": masker.whole(entry["host"])[:253]})
-            for entry in report.get("recap", [])[: MAX_HOSTS + 1]
-        )
-        return _result(report["reason"], report["message"], masker, recap)
-    except (ValueError, TypeError, KeyError, AttributeError):
-        last = masker.whole(said.decode(errors="replace")).strip()[-800:] or "it may have run out of memory"
-        raise Failure(f"The runner ended without a result: {last}") from None
-
-
-def _result(reason: str, message: str, masker: masking.Masker, recap: tuple[Recap, ...] = ()) -> Result:
-    line = " ".join(masker.whole(message).split()).encode(errors="replace").decode()
-    if len(line) > _MAX_MESSAGE:
-        line = f"{line[: _MAX_MESSAGE - 1]}…"
-    return Result(succeeded=reason == Reason.SUCCEEDED, reason=reason, message=line, recap=recap)

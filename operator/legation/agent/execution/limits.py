@@ -1,6 +1,6 @@
 """Holds a job against the agent's own policy, whatever the hub says."""
 
-import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -14,7 +14,6 @@ from legation.reasons import Reason
 from legation.runner.plan import Network
 
 _ANYWHERE = ["0.0.0.0/0", "::/0"]
-_LOOKUPS = 8
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,9 @@ async def admit(job: work.Job, limits: Limits) -> Permit:
     if limits.policy and job.type not in limits.policy.job_types:
         raise _denied(f"The agent's policy does not list the job type {job.type}; add it to jobTypes.")
     if job.type == work.ANSIBLE and job.inventory and job.play and not (job.steps or job.endpoint):
-        return await _machines(job.inventory, limits)
+        if job.only_lists:
+            return Permit(_network(limits, [], [], dns=False))
+        return await (_machines if job.inventory.hosts else _inventory_hosts)(job.inventory, limits)
     if job.type == work.KUBERNETES and job.endpoint and bool(job.steps) != bool(job.play) and not job.inventory:
         return await _cluster(job, limits)
     raise _denied(f"This agent does not know such a job of the type {job.type}; upgrade it.")
@@ -54,27 +55,46 @@ def _network(limits: Limits, ranges: list[str], ports: list[int], *, dns: bool) 
 
 
 async def _machines(inventory: work.Inventory, limits: Limits) -> Permit:
-    policy, pinned = limits.policy, {}
-    if policy and inventory.port not in policy.ports:
-        raise _denied(f"The agent's policy does not list the port {inventory.port}; add it to ports.")
+    policy = limits.policy
+    _check_port(inventory.port, policy)
     if strays := {host for members in inventory.groups.values() for host in members} - set(inventory.hosts):
         raise _denied(f"{min(strays)} is in a group but not among the run's hosts; add it to hosts.")
-    for start in range(0, len(inventory.hosts), _LOOKUPS):
-        hosts = inventory.hosts[start : start + _LOOKUPS]
-        lookups = (addresses.resolve(host, allow_loopback=limits.allow_loopback) for host in hosts)
-        for host, found in zip(hosts, await asyncio.gather(*lookups), strict=True):
-            for address in found:
-                if policy and not any(address in entry for entry in policy.ranges):
-                    what = addresses.describe(host, address)
-                    raise _denied(f"{what} is outside the ranges of the agent's policy; add it, or use another agent.")
-            # Docker's default network has no IPv6.
-            pinned[host] = str(min(found, key=lambda address: address.version))
+    pinned = await _pin(inventory.hosts, limits)
+    if unresolved := [host for host in inventory.hosts if host not in pinned]:
+        raise addresses.UnresolvedError(unresolved)
     ranges, ports = ([*map(str, policy.ranges)], [*policy.ports]) if policy else (_ANYWHERE, [inventory.port])
     return Permit(_network(limits, ranges, ports, dns=False), addresses=pinned)
 
 
+async def _inventory_hosts(inventory: work.Inventory, limits: Limits) -> Permit:
+    """A name that does not resolve is unreachable, as under ansible-playbook. A play may choose another port."""
+    remote = [host for host in inventory.listed or () if host.address]
+    for host in remote:
+        _check_port(host.port, limits.policy, f" of {host.name}")
+    pinned = await _pin(list(dict.fromkeys(host.address for host in remote if host.address)), limits)
+    ports = [*limits.policy.ports] if limits.policy else sorted({host.port for host in remote})
+    return Permit(_network(limits, sorted(set(pinned.values())), ports, dns=False), addresses=pinned)
+
+
+def _check_port(port: int, policy: Policy | None, whose: str = "") -> None:
+    if policy and port not in policy.ports:
+        raise _denied(f"The agent's policy does not list the port {port}{whose}; add it to ports.")
+
+
+async def _pin(hosts: Sequence[str], limits: Limits) -> dict[str, str]:
+    """The address of each host that resolves, if the policy allows all that it has."""
+    pinned = {}
+    async for host, found in addresses.resolve_each(hosts, allow_loopback=limits.allow_loopback):
+        for address in found:
+            if limits.policy and not any(address in entry for entry in limits.policy.ranges):
+                what = addresses.describe(host, address)
+                raise _denied(f"{what} is outside the ranges of the agent's policy; add it, or use another agent.")
+        pinned[host] = addresses.preferred(found)
+    return pinned
+
+
 async def _cluster(job: work.Job, limits: Limits) -> Permit:
-    k8s = _verified(job, limits.policy, limits.verdict) if limits.policy else None
+    k8s = _verified(limits.policy, limits.verdict) if limits.policy else None
     if not job.endpoint.startswith("https://"):
         raise _denied("The cluster's endpoint must begin with https://.")
     urls = [job.endpoint]
@@ -85,11 +105,9 @@ async def _cluster(job: work.Job, limits: Limits) -> Permit:
     return Permit(network, image=k8s.image if k8s else None)
 
 
-def _verified(job: work.Job, policy: Policy, verdict: Verdict) -> KubernetesPolicy:
+def _verified(policy: Policy, verdict: Verdict) -> KubernetesPolicy:
     if (k8s := policy.k8s) is None:
         raise _denied("The agent's policy has no k8s block; set allowKubernetesWork and start the agent again.")
-    if job.play:
-        raise _denied("An agent runs only steps against a cluster; a playbook needs the hub's worker.")
     current = verdict.subject == k8s.signer.vouching_for(k8s.image)
     if not (current and verdict.passed):
         why = verdict.error if current and verdict.error else "the updater has not checked it yet"

@@ -4,6 +4,7 @@ import base64
 import codecs
 import json
 from collections.abc import Iterator
+from urllib.parse import quote
 
 from legation.protocol.work import Credentials
 
@@ -13,10 +14,17 @@ _TELLING = 8
 
 
 def spellings(credentials: Credentials) -> frozenset[str]:
-    key = credentials.private_key
-    lines = [line.strip("\ufeff \t") for line in key.splitlines()]
-    secrets = {line for line in lines if len(line) >= _TELLING and not line.startswith("-----")}
-    for secret in (credentials.password, credentials.become_password, credentials.token, credentials.cloud_token):
+    key, named = credentials.private_key, (*credentials.vault_passwords.values(), *credentials.variables.values())
+    lines = _lines(key)
+    parts = (*lines, *(line for secret in named for line in _lines(secret)))  # a diff puts a mark before each line
+    secrets = {line for line in parts if len(line) >= _TELLING and not line.startswith("-----")}
+    for secret in (
+        credentials.password,
+        credentials.become_password,
+        credentials.token,
+        credentials.cloud_token,
+        *named,
+    ):
         secrets |= {secret, secret.strip()}
     found = {spelling for secret in secrets if secret for spelling in (*_escaped(secret), *_encoded(secret))}
     if key:
@@ -24,11 +32,22 @@ def spellings(credentials: Credentials) -> frozenset[str]:
     return frozenset(found)
 
 
+def _lines(text: str) -> list[str]:
+    return [line.strip("\ufeff \t") for line in text.splitlines()]
+
+
 def _escaped(secret: str) -> Iterator[str]:
-    yield from (secret, repr(secret)[1:-1])
-    for ascii_only in (True, False):
-        yield (once := json.dumps(secret, ensure_ascii=ascii_only)[1:-1])
-        yield json.dumps(once, ensure_ascii=ascii_only)[1:-1]
+    yield quote(secret.encode(errors="replace"))
+    yield quote(secret.encode(errors="replace"), safe="")
+    for quoted in {
+        secret,
+        secret.replace("'", "'\"'\"'"),
+        secret.replace("'", "''"),
+    }:  # for a shell, and for PowerShell
+        yield from (quoted, repr(quoted)[1:-1])
+        for ascii_only in (True, False):
+            yield (once := json.dumps(quoted, ensure_ascii=ascii_only)[1:-1])
+            yield json.dumps(once, ensure_ascii=ascii_only)[1:-1]
 
 
 def _encoded(secret: str) -> Iterator[str]:

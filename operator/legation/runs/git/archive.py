@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import tarfile
+from collections.abc import Callable
 from pathlib import Path
 
 from legation.protocol.work import MAX_CONTENT
@@ -16,7 +17,7 @@ def is_within(path: Path, top: Path) -> bool:
     return Path(os.path.realpath(path)).is_relative_to(top)
 
 
-def pack(top: Path) -> bytes:
+def pack(top: Path, wanted: Callable[[Path], bool] = lambda _: True) -> bytes:
     packed = io.BytesIO()
     with (
         gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0) as zipped,
@@ -24,7 +25,8 @@ def pack(top: Path) -> bytes:
     ):
         pending = _children(top)
         while pending and packed.tell() <= MAX_CONTENT:
-            path = pending.pop()
+            if not wanted(path := pending.pop()):
+                continue
             entry = tarfile.TarInfo(str(path.relative_to(top)))
             if path.is_symlink():
                 if path.readlink().is_absolute() or not is_within(path, top):

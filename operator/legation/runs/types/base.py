@@ -6,13 +6,11 @@ from datetime import datetime
 from legation.api.base import Json
 from legation.api.host import AgentHost
 from legation.api.run import AgentRun
-from legation.errors import Blocked, Waiting
+from legation.errors import Blocked
 from legation.hub.author import Author
 from legation.hub.context import Hub
 from legation.hub.run_records import Cluster, RunRecord
-from legation.kube import resources, secrets
 from legation.protocol.work import Credentials
-from legation.reasons import Reason
 
 
 class RunType(ABC):
@@ -51,8 +49,3 @@ class RunType(ABC):
 
     async def clean_up(self, record: RunRecord) -> None:  # noqa: B027
         """Remove what an ended run has left outside the hub. This is called with the records of every type."""
-
-    async def _secret(self, run: AgentRun, name: str) -> dict[str, bytes]:
-        if (secret := await self._hub.client.get(resources.SECRETS, (run.key[0], name))) is None:
-            raise Waiting(Reason.SECRET_NOT_FOUND, f"Secret {name} does not exist yet")
-        return secrets.decode(secret)

@@ -23,6 +23,7 @@ from legation.kube.remote import Remote
 from legation.protocol import run_account, work
 from legation.protocol.work import Credentials
 from legation.reasons import Reason
+from legation.runs import secrets
 from legation.runs.settings import RunSettings
 from legation.runs.types.base import RunType
 
@@ -55,8 +56,8 @@ class KubernetesRuns(RunType):
     def choose_agent(self, run: AgentRun) -> tuple[str | None, str]:
         access = self._access(run)
         name = chosen.name if (chosen := run.spec.agent_host_ref or access.executor_ref) else None
-        if unfit := _only_for_the_worker(run, access):
-            return name if self._settings.worker_serves(run) else None, unfit
+        if not access.managed:
+            return name if self._settings.worker_serves(run) else None, eligibility.ON_PREMISES
         return name, "The Target has no access.executorRef."
 
     async def job(self, run: AgentRun, record: RunRecord) -> tuple[Json, Credentials]:
@@ -90,12 +91,14 @@ class KubernetesRuns(RunType):
             and now < (machine.online_at or now) + _FIRST_VERDICT
         ):
             return Waiting(Reason.STARTING, str(problem))
+        if not problem and heartbeat and run.spec.has_playbook and work.PROJECTS not in heartbeat.report.job_types:
+            return Stalled(Reason.UNSUPPORTED, "Its agent runs only steps; give it a newer AgentRelease.")
         # Its class may have been changed since its VM was built.
         return problem or (self._other_cloud(run, machine.template.account.cloud) if machine else None)
 
     def lasting_obstacle(self, run: AgentRun, host: AgentHost) -> Blocked | None:
-        if unfit := _only_for_the_worker(run, self._access(run)):
-            return Stalled(Reason.WORKER_ONLY, unfit)
+        if not self._access(run).managed:
+            return Stalled(Reason.WORKER_ONLY, eligibility.ON_PREMISES)
         if (problem := eligibility.obstacle(host, None, None)) and problem.reason != Reason.NOT_ONLINE:
             return problem
         host_class = self._hub.cache.host_classes.get(host.class_key)
@@ -153,17 +156,11 @@ class KubernetesRuns(RunType):
             log.info("Leaving the ServiceAccount of run %s/%s to lapse: %s", *record.run, error)
 
     async def _admin_login(self, run: AgentRun, name: str) -> Login:
-        found = Login.read((await self._secret(run, name)).get(login.KEY), f"Secret {name}")
+        found = Login.read((await secrets.read(self._hub.client, run, name)).get(login.KEY), f"Secret {name}")
         if found.namespace not in ("", "default"):  # an executor is given only the server, the CA and the token
             remedy = "remove namespace from its context, and name it in each manifest"
             raise Stalled(Reason.LOGIN_INVALID, f"Secret {name} names a namespace, which a run would not use; {remedy}")
         return found
-
-
-def _only_for_the_worker(run: AgentRun, access: Access) -> str | None:
-    if run.spec.kubernetes and run.spec.kubernetes.steps is None:
-        return "A playbook does not fit the steps that an agent carries out."
-    return None if access.managed else eligibility.ON_PREMISES
 
 
 def _check_step(author: Author, number: int, step: Step) -> None:

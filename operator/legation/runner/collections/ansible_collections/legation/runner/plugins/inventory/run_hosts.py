@@ -14,6 +14,7 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 from ansible.inventory.helpers import get_group_vars, sort_groups
+from ansible.inventory.manager import split_host_pattern
 from ansible.plugins.inventory import BaseInventoryPlugin
 from ansible.template import Templar
 from ansible.vars.plugins import get_vars_from_inventory_sources
@@ -75,8 +76,12 @@ class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
         except AmbiguousHostError as error:
             Path(given["problem"]).write_text(str(error), "utf-8")
             raise AnsibleError(str(error)) from None
-        self._shut_out([entry for entry in listed if entry.name not in chosen])
-        Path(given["limit"]).write_text("\n".join([*sorted(chosen), "localhost"]), "utf-8")
+        self._shut_out(others := [entry for entry in listed if entry.name not in chosen])
+        patterns = [*sorted(chosen), "localhost"]
+        if given["pattern"]:
+            patterns = split_host_pattern(given["pattern"])
+            patterns += [f"!{entry.name}" for entry in others if entry.name != "localhost"]
+        Path(given["limit"]).write_text("\n".join(patterns), "utf-8")
 
     def _describe(self, host: Any) -> Listed:
         """With Ansible's precedence. Its VariableManager does not exist until every source has been read."""

@@ -1,0 +1,1 @@
+"""AgentRunSchedules: which occurrence gets a run, and making it."""
