@@ -36,7 +36,7 @@ class Reason(StrEnum):
     one](delivery.md#rotate-the-pull-secret)."""
     AWAITING_APPROVAL = "AwaitingApproval"
     """ClusterChange, AgentRun, Release: Somebody other than its author must approve [the change](changes.md), [the
-    run](runs.md#approval), or [the stage](rollouts.md#approve-a-stage)."""
+    run](approval.md), or [the stage](rollouts.md#approve-a-stage)."""
     AWAITING_CREDENTIAL = "AwaitingCredential"
     """Target: The agent's Release is rendered once its token is minted."""
     AWAITING_SPIRE = "AwaitingSpire"
@@ -63,7 +63,7 @@ class Reason(StrEnum):
     CHANGES_OFF = "ChangesOff"
     """Target, ClusterChange: Switch changes on, in the chart and in the Target."""
     CHECKING = "Checking"
-    """AgentRun: It is run with check and diff, for [its approver](runs.md#approval)."""
+    """AgentRun: It is run with check and diff, for [its approver](approval.md)."""
     CLASS_NOT_FOUND = "ClassNotFound"
     """AgentHost: Create the AgentHostClass, or correct `className`."""
     CLASS_NOT_READY = "ClassNotReady"

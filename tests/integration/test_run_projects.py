@@ -136,6 +136,9 @@ def test_only_a_second_person_approves_and_only_what_was_shown(hub, world):
 
     forged = {"annotations": {f"{GROUP}/approved-by": "ann"}}
     refused(400, "cannot be decided as it is proposed", dev.create, "AgentRun", "x", forged, spec=ansible())
+    restored = {"annotations": {f"{GROUP}/booked": "restored", f"{GROUP}/proposed-by": "bob"}}
+    dev.create("AgentRun", "copy", restored, spec=ansible())
+    assert f"{GROUP}/booked" in dev.annotate("AgentRun", "copy", "booked", None)["metadata"]["annotations"]
     for field in ({"vaultSecretRef": {"name": "s"}}, {"varsFromSecrets": [{"name": "s"}]}):
         refused(403, "needs `get` on it", dev.create, "AgentRun", "x", spec=ansible(**field))
     run = propose("run", configMapRef={"name": "plays"})

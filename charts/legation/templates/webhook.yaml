@@ -13,9 +13,9 @@ match none of these, and deletion is not asked about, so a dead operator blocks 
 {{- $asked := printf $annotated "approve-stage', 'rollback-to', 'approval-request', 'rollback-request', 'written-by" }}
 {{- $gated := printf "%s || ((%s || %s) && (object.?spec.?rollout.hasValue() || object.?spec.?suspend.orValue(false)))" $asked $spec (printf $annotated "target-credential', 'spire-agent") }}
 {{- $releases := printf "%s || %s || (object.%s.hasValue() && (%s || object.%s != oldObject.%s)) || (%s && (object.?spec.?overrides.hasValue() || object.?spec.?valuesFrom.hasValue() || %s))" $gated $spireAgent $annotation $spec $annotation $annotation $spec (include "legation.mayBeLarge" "values") }}
-{{- $runs := printf "%s || %s" $spec (printf $annotated "proposed-by', 'approved-by', 'rejected-by', 'decided") }}
-{{- $through := "metadata.?annotations[?'solar.opendefense.cloud/scheduled-through'].hasValue()" }}
-{{- $schedules := printf "%s || %s || (oldObject.%s && !object.%s)" $spec (printf $annotated "written-by") $through $through }}
+{{- $dropped := "(oldObject.metadata.?annotations[?'solar.opendefense.cloud/%[1]s'].hasValue() && !object.metadata.?annotations[?'solar.opendefense.cloud/%[1]s'].hasValue())" }}
+{{- $runs := printf "%s || %s || %s" $spec (printf $annotated "proposed-by', 'approved-by', 'rejected-by', 'decided") (printf $dropped "booked") }}
+{{- $schedules := printf "%s || %s || %s" $spec (printf $annotated "written-by") (printf $dropped "scheduled-through") }}
 {{- $stamped := dict "agentruns" $runs "agentrunschedules" $schedules "clusterchanges" $changes "releases" $gated "componentversions" (printf "%s || %s" $spec (printf $annotated "written-by")) }}
 {{- /* This one only warns of an uninstall, so it lets the write through while the operator is down. */}}
 {{- $moved := list }}

@@ -56,7 +56,7 @@ class Upload:
         """Returns the `configMapRef`."""
         stem = f"legation-project-{secrets.token_hex(6)}"
         for number, start in enumerate(range(0, len(archive), _PART)):
-            metadata = {"namespace": self._namespace, "name": f"{stem}-{number}", "labels": keys.labels(_PROJECT)}
+            metadata = {"namespace": self._namespace, "name": f"{stem}-{number}", "labels": {keys.COMPONENT: _PROJECT}}
             data = {ARCHIVE_KEY: base64.b64encode(archive[start : start + _PART]).decode()}
             body = {"metadata": metadata, "immutable": True, "binaryData": data}
             self._unowned.append(await self._client.create(resources.CONFIG_MAPS, body))

@@ -3,6 +3,7 @@
 from legation.admission.approvals import ApprovalRules, decisions
 from legation.admission.refusals import BadRequestError, ForbiddenError, check_depth, need_secret, same_spec
 from legation.api import keys
+from legation.api.base import Object
 from legation.api.run import ENDINGS, SPEC_LIMIT, AgentRun, RunTemplate
 from legation.api.target import Target
 from legation.errors import Blocked
@@ -36,12 +37,13 @@ class RunRules:
             )
 
     def stamps(self, author: Author, new: AgentRun, old: AgentRun | None) -> dict[str, str]:
-        """A schedule's run comes with the name of whoever wrote its template, and `kubectl replace` sends none."""
+        """A schedule's run comes with the name of whoever wrote its template.
+
+        A restored run may name any proposer, so it must keep the mark that keeps it from running.
+        """
         if author.name == self._operator:
             return {}
-        proposer = old and old.metadata.annotations.get(keys.PROPOSED_BY)
-        kept = {keys.PROPOSED_BY: proposer} if proposer and keys.PROPOSED_BY not in new.metadata.annotations else {}
-        return kept | self._approvals.stamps(author, new, old)
+        return dropped(new, old, keys.PROPOSED_BY, keys.BOOKED) | self._approvals.stamps(author, new, old)
 
     async def run(self, author: Author, new: AgentRun, old: AgentRun | None) -> None:
         check_depths(new.spec)
@@ -87,6 +89,12 @@ class RunRules:
         if status.not_after and self._now() >= status.not_after:
             return "its time has passed; make another run"
         return None
+
+
+def dropped(new: Object, old: Object | None, *names: str) -> dict[str, str]:
+    """Those of these annotations that a write would remove, as `kubectl replace` does, to be put back."""
+    before = old.metadata.annotations if old else {}
+    return {name: before[name] for name in names if name in before and name not in new.metadata.annotations}
 
 
 def check_depths(spec: RunTemplate) -> None:

@@ -7,7 +7,7 @@ from legation.errors import Blocked
 from legation.hub.author import Author
 from legation.hub.context import Hub
 from legation.reasons import Reason
-from legation.runs.admission import RunRules, check_depths
+from legation.runs.admission import RunRules, check_depths, dropped
 from legation.runs.placement import Placement
 from legation.runs.schedules import outlook, template, timing
 
@@ -25,9 +25,7 @@ class ScheduleRules:
         if old is None or old.spec.template.model_dump_json() != new.spec.template.model_dump_json():
             writer = author.name
         stamps = {} if new.metadata.annotations.get(keys.WRITTEN_BY) == writer else {keys.WRITTEN_BY: writer}
-        if old and keys.SCHEDULED_THROUGH in old.metadata.annotations.keys() - new.metadata.annotations.keys():
-            stamps[keys.SCHEDULED_THROUGH] = old.metadata.annotations[keys.SCHEDULED_THROUGH]  # as by `kubectl replace`
-        return stamps
+        return {**stamps, **dropped(new, old, keys.SCHEDULED_THROUGH)}
 
     async def schedule(self, author: Author, new: AgentRunSchedule, old: AgentRunSchedule | None) -> None:
         check_depths(new.spec.template)
