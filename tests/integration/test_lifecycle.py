@@ -243,7 +243,7 @@ def test_a_backup_is_restored_onto_an_empty_hub_as_the_manual_says(spare_hub, tm
     eventually(lambda: offers(thief) == [booked.id])
     output = finished.succeeds()
     unbooked.reason("SecretNotFound")
-    assert "annotations" not in world.api.get("AgentRun", "unbooked")["metadata"]
+    assert list(world.api.get("AgentRun", "unbooked")["metadata"]["annotations"]) == [f"{GROUP}/proposed-by"]
 
     as_restorer(hub, world, tmp_path)(documented("> backup.json"))
     others = leftovers(hub, world)

@@ -48,7 +48,7 @@ async def test_each_setting_that_cannot_hold_is_named_and_ssh_reaches_only_the_r
             "fact_caching = redis\nforks = 3\n[ssh_connection]\nssh_args = -o ProxyCommand='touch %h'\npipelining = 1\n"
         ),
         "hosts": (
-            "web ansible_host=127.0.0.2 ansible_port=1 ansible_ssh_private_key_file=~/.ssh/web\n"
+            "web ansible_host=ops@127.0.0.2 ansible_port=1 ansible_ssh_private_key_file=~/.ssh/web\n"
             "other ansible_host=127.0.0.9\n[all:vars]\nansible_ssh_common_args='-J 127.0.0.7:1'\n"
         ),
     }
@@ -106,6 +106,8 @@ async def test_no_value_of_a_secret_reaches_the_output_the_result_or_a_command_l
         "api_key": 'k\'ey "{{ 6 * 7 }}" é',
         "pem": "first line of it\nsecond line of it\n",
         "where": "127.0.0.77",
+        "jwt": "a-long-token-" * 20,
+        "name": "a name that Ansible warns of, and then quotes the lines around it",
     }
     files = play(
         {"assert": {"that": ["api_key | length == 20", "pem.endswith('\\n')"]}},
@@ -125,7 +127,9 @@ async def test_no_value_of_a_secret_reaches_the_output_the_result_or_a_command_l
     )
     assert [(one.task, one.message) for one in result.failures] == [("use ********", "******** ********")], output
     seen = output + result.model_dump_json() + (tmp_path / "commands").read_text(errors="replace")
-    assert [part for part in ("6 * 7", "6%20", "line of it", "127.0.0.77", "vault-passphrase") if part in seen] == []
+    assert [
+        part for part in ("6 * 7", "6%20", "line of it", "127.0.0.77", "vault-passphrase", "long-token") if part in seen
+    ] == []
     assert "--vault-id=dev@" in seen and (tmp_path / "pem").read_text() == variables["pem"]
 
 
@@ -135,7 +139,7 @@ async def test_the_result_names_each_failure_and_the_hosts_that_never_had_their_
         {"name": "hidden", "fail": {"msg": "the cause"}, "no_log": True},
     ]
     files = play(*tasks, hosts="web", serial=2, vars={"first": "{{ inventory_hostname == 'a' }}"})
-    files["site.yml"] += play(HELLO, hosts="db")["site.yml"]
+    files["site.yml"] += play(HELLO, hosts="{{ target | default('db') }}")["site.yml"]
     inline = "unplayed\n[web]\na\nb\nc\n[db]\nd\n[all:vars]\nansible_connection=local\n"
     result, output = await read_and_carry_out(files, {"inline": inline})
     assert [(one.host, one.task, one.message.split()[-2:]) for one in result.failures] == [

@@ -85,14 +85,15 @@ def test_a_local_project_is_sent_without_its_secrets_checked_and_run_once_approv
     online(hub, world, "shop", "127.0.0.0/16")
     people(world, dev="writer approver", ann="approver")
     files = project.shop("127.0.0.2", "127.0.0.3", "ansible_connection=local")
-    files |= {".dev-pass": "dev pass", "id_ed25519": "-----BEGIN OPENSSH PRIVATE KEY-----\nb3Blbg\n"}
+    files |= {".dev-pass": "dev pass", "id_ed25519": f"-----BEGIN OPENSSH PRIVATE KEY-----\n{'b3Blbg' * 9}\n"}
+    files |= {"notes.txt": project.VAULTS["prod"], "shared/roles/app/files/.env": "PORT=80"}
     folder = project.checkout(tmp_path / "shop", files)
     world.api.create("Secret", "vault", stringData={name: f"{word}\n" for name, word in project.VAULTS.items()})
     world.api.create("Secret", "vars", stringData={"root": str(root := tmp_path / "root")})
     flags = ["--vault-secret=vault", "--vars-secret=vars", "--approval=AfterCheck", "--agent=shop", "--no-follow"]
     command = ["run", "playbook", "site.yml", *project.FLAGS, *flags, "-n", world.namespace]
     sent = call(*LEGATION, *command, env=world.env, cwd=folder)
-    assert "Left out, as keys or passwords: .dev-pass, id_ed25519." in sent.stderr
+    assert "Left out, as keys or passwords: .dev-pass, id_ed25519, notes.txt." in sent.stderr
     (run := existing(world, named_in(sent))).reason("AwaitingApproval", 120)
     assert run.status["phase"] == "AwaitingApproval" and "startTime" not in run.status and not root.exists()
     assert project.counts(run.status["checkRecap"])["web-01"]["changed"] == 2
@@ -102,6 +103,7 @@ def test_a_local_project_is_sent_without_its_secrets_checked_and_run_once_approv
     assert (
         "+name=web-01 tier=any" in shown and "File shared/roles/app/tasks/main.yml" in shown and "b3Blbg" not in shown
     )
+    assert "File shared/roles/app/files/.env" in shown
     (preview,) = re.findall(r"(?m)^Preview: +(\w+)$", shown)
     assert "not the preview" in world.legation("run", "approve", run.name, "--preview=0", *as_ann, check=False).stderr
     done = world.legation("run", "approve", run.name, f"--preview={preview}", *as_ann)
@@ -158,6 +160,14 @@ def test_only_a_second_person_approves_and_only_what_was_shown(hub, world):
     decide(ann, "rejected", "ann", "rejected-by")
     assert rejected.ended() == ("Cancelled", "Rejected")
 
+    start = datetime.now(UTC)
+    closing = {"schedule": f"{start.minute} {start.hour} * * *", "duration": f"{start.second + 15}s"}
+    world.api.create("ChangeWindow", "closing", spec=closing)
+    dev.create("AgentRun", "late", spec={"approval": "Required", "windowRef": {"name": "closing"}, **ansible()})
+    existing(world, "late").reason("AwaitingApproval")
+    world.api.delete("ChangeWindow", "closing")
+    decide(ann, "late", "ann")
+
     world.api.create("Secret", "vars", stringData={"command": "true"})
     swapped = propose("swapped", world.api, varsFromSecrets=[{"name": "vars"}])
     world.api.patch("Secret", "vars", {"stringData": {"command": "reboot"}})
@@ -168,6 +178,7 @@ def test_only_a_second_person_approves_and_only_what_was_shown(hub, world):
     limited = Run(world, "limited", **ansible(limit="web"))  # for an agent that would run it on every host
     eventually(lambda: Executor(agent, limited).call("claim") and "endTime" in limited.status)
     assert limited.ended() == ("Failed", "Unsupported")
+    assert existing(world, "late").ended() == ("Failed", "WindowPassed")
 
 
 def test_an_administrators_rule_holds_whatever_the_run_says(hub, world, new_world, tmp_path):
@@ -250,7 +261,8 @@ def test_a_schedule_says_at_apply_what_will_not_work(hub, world, tmp_path):
     world.api.create("ChangeWindow", "rare", spec={"schedule": "0 9 29 2 *", "duration": "1m"})
     Host(hub, world, className="local", lifecycle={"type": "Window", "windowRef": {"name": "rare"}})
     (file := tmp_path / "site.yml").write_text(playbook())
-    command = ["run", "playbook", file, "--hosts=127.0.0.1", "--agent=shop", "--name=monthly", "-n", world.namespace]
+    eventually(lambda: world.api.list("AgentRoute"))
+    command = ["run", "playbook", file, "-i", "127.0.0.1,", "--name=monthly", "-n", world.namespace]
     done = world.legation(*command, "--schedule=0 2 1-7 * SUN", "--time-zone=europe/berlin")
     assert "this is not monthly" in done.stderr and "AgentHost shop will not be up" in done.stderr
     world.api.wait("AgentRunSchedule", "monthly", "AgentNotUp")

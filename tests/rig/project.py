@@ -55,7 +55,7 @@ def shop(web, db, everywhere=""):
         "ansible.cfg": (
             "[defaults]\ninventory = inventories/staging\nroles_path = shared/roles\nfilter_plugins = shared/filters\n"
             "gathering = explicit\nvault_identity_list = dev@.dev-pass, prod@.prod-pass\n"
-            "interpreter_python = auto_silent\n"
+            "interpreter_python = auto_silent\n[ssh_connection]\nssh_args = '-C -o ServerAliveCountMax=5'\n"
         ),
         "site.yml": yaml.safe_dump(site),
         "inventories/staging": "nowhere ansible_host=192.0.2.1\n",

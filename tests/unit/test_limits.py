@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from legation.admission.refusals import BadRequestError
-from legation.api import bounds, keys, kinds
+from legation.api import bounds, keys, kinds, times
 from legation.changes.admission import ChangeRules
 from legation.delivery.admission import DeliveryRules
 from legation.runs.admission import RunRules
+from legation.runs.schedules.admission import ScheduleRules
 from legation.runs.types import RunTypes
 
 CRDS = Path(__file__).parents[2] / "crds"
@@ -72,6 +73,14 @@ FREE_FORM = {
     "ClusterChange.steps[].patch.patch": (128, lambda it: change(patch={"kind": "ConfigMap", **NAMED, "patch": it})),
     "ClusterChange.steps[].create.manifest": (128, lambda it: change(create={"manifest": OBJECT | it})),
 }
+FREE_FORM |= {
+    field.replace("AgentRun", "AgentRunSchedule.template"): (
+        limit,
+        lambda it, spec=spec: {"windowRef": {"name": "a"}, "template": spec(it)},
+    )
+    for field, (limit, spec) in FREE_FORM.items()
+    if field.startswith("AgentRun.")
+}
 
 
 def test_only_what_the_webhook_measures_is_unbounded_in_a_crd():
@@ -90,10 +99,13 @@ def nested(depth):
 async def test_a_free_form_field_is_admitted_up_to_its_size_and_depth(field):
     (kibibytes, spec), name = FREE_FORM[field], field.partition(".")[0]
     kind = next(kind for kind in kinds.KINDS if kind.__name__ == name)
+    hub = Mock(now=times.now, **{"cache.windows.get.return_value": None})
+    runs = RunRules(hub, RunTypes(Mock(), Mock(), Mock()), Mock(), Mock())
     rule = {
         "Target": DeliveryRules(Mock(), Mock()).target,
         "Release": DeliveryRules(Mock(), Mock()).release,
-        "AgentRun": RunRules(Mock(), RunTypes(Mock(), Mock(), Mock()), Mock()).run,
+        "AgentRun": runs.run,
+        "AgentRunSchedule": ScheduleRules(hub, runs, Mock()).schedule,
         "ClusterChange": ChangeRules(Mock(), enabled=True).change,
     }[name]
 

@@ -74,6 +74,10 @@ class ApprovalRules:
             )
         if notes[decision] != author.name:
             raise ForbiddenError(f"one decides only under one's own name, which here is {author.name}")
+        if decision == keys.APPROVED_BY and keys.PROPOSED_BY not in notes:
+            raise ForbiddenError(
+                f"nothing says who proposed this {self._noun}, so it cannot be approved; make it again"
+            )
         if decision == keys.APPROVED_BY and author.name == notes.get(keys.PROPOSED_BY):
             raise ForbiddenError(f"whoever proposed a {self._noun} cannot approve it")
 

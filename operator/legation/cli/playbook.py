@@ -132,7 +132,6 @@ def playbook(
     spec = {"kubernetes" if target else "ansible": work}
     spec |= _given(timeout=timeout, agentHostRef=_named(agent), approval=approval)
     stem = "-".join(re.findall("[a-z0-9]+", file.stem.lower()))[:40].rstrip("-") or "playbook"
-    sent = project and (local.within(project, file), local.pack(project, partial(typer.echo, err=True)))
 
     async def submit() -> "AgentRun | None":
         async with await connect(kubeconfig, context) as client:
@@ -140,8 +139,13 @@ def playbook(
             metadata = {"namespace": home, **({"name": name} if name else {"generateName": f"{stem}-"})}
             made: AgentRun | AgentRunSchedule
             async with runs.Upload(client, home) as upload:
-                if sent:
-                    work["configMapRef"] = await upload.store(sent[1], sent[0])
+                if project:
+                    path, passwords = (
+                        local.within(project, file),
+                        await runs.vault_passwords(client, home, vault_secret),
+                    )
+                    archive = local.pack(project, passwords, partial(typer.echo, err=True))
+                    work["configMapRef"] = await upload.store(archive, path)
                 if every or schedule:
                     timing = _given(windowRef=_named(every), schedule=schedule, timeZone=time_zone)
                     made = await runs.submit(client, AgentRunSchedule, metadata, timing | {"template": spec}, warn)

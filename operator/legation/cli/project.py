@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,12 @@ _SIGNS = (
     "files",
     "vars",
 )
-_NEVER = frozenset({".git", ".hg", ".svn", "__pycache__", ".terraform", "node_modules", ".ssh", ".env"})
+_NEVER = frozenset({".git", ".hg", ".svn", "__pycache__"})
+_NOT_AT_THE_TOP = frozenset({".terraform", "node_modules", ".ssh", ".env"})
 _INSTALLED = re.compile(r"(^|/)([^/]*roles|ansible_collections)/")
-_PRIVATE_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY-----")
-_VAULT_PASSWORD = re.compile(r"\.?vault[-_.]?(pass|passwd|password|key)([-_.]\w+)?(?<!\.yml)(?<!\.yaml)", re.IGNORECASE)
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\n)*([A-Za-z0-9+/]{32}|Proc-Type)")
+_PASSWORD_NAME = re.compile(r"(\..*pass|.*vault.*(pass|key)).*", re.IGNORECASE)
+_CODE = (".yml", ".yaml", ".json", ".j2", ".py", ".md")
 
 
 def read_text(file: Path) -> str:
@@ -91,17 +93,17 @@ def inventory(sources: Sequence[str], place: Callable[[str], str] | None) -> dic
     return {"path": first, **({"morePaths": rest} if rest else {})}
 
 
-def pack(project: Path, say: Callable[[str], None]) -> bytes:
+def pack(project: Path, passwords: Collection[bytes], say: Callable[[str], None]) -> bytes:
     """ConfigMaps are no place for secrets, so what looks like one stays here, as does what Git ignores."""
     from legation.runs.git import archive
 
-    top, ignored, passwords = project.resolve(), _ignored(project), _password_files(project)
+    top, ignored, named = project.resolve(), _ignored(project), _password_files(project)
     kept, secret, size = set[Path](), [], 0
     for path in _walk(top, ignored):
         if path.is_file() and not path.is_symlink():
             if (size := size + path.stat().st_size) > MAX_SIZE or len(kept) >= MAX_FILES:
                 raise Failure(f"{project} has over {MAX_SIZE >> 20} MiB or {MAX_FILES} files; have Git ignore some")
-            if path in passwords or _is_secret(path):
+            if path in named or _is_secret(path, passwords):
                 secret.append(path.relative_to(top).as_posix())
                 continue
         kept.add(path)
@@ -118,7 +120,8 @@ def pack(project: Path, say: Callable[[str], None]) -> bytes:
 def _walk(top: Path, ignored: set[Path]) -> Iterator[Path]:
     for parent, folders, files in os.walk(top):
         for names in (folders, files):
-            paths = (Path(parent, name) for name in names if name not in _NEVER)
+            unwanted = _NEVER | _NOT_AT_THE_TOP if parent == str(top) else _NEVER
+            paths = (Path(parent, name) for name in names if name not in unwanted)
             wanted = [path for path in paths if path not in ignored and not os.path.exists(path / "pyvenv.cfg")]  # noqa: PTH110, never raises
             names[:] = [path.name for path in wanted]
             yield from wanted
@@ -144,9 +147,17 @@ def _password_files(project: Path) -> set[Path]:
     return {(project / entry.rpartition("@")[2].strip(" \"'")).resolve() for entry in entries if entry}
 
 
-def _is_secret(file: Path) -> bool:
+def _is_secret(file: Path, passwords: Collection[bytes]) -> bool:
+    """A collection's keys are its examples. A playbook's own files cannot be left out without changing what it does."""
+    if "ansible_collections" in file.parts:
+        return False
     try:
-        with file.open("rb") as source:
-            return bool(_VAULT_PASSWORD.fullmatch(file.name) or _PRIVATE_KEY.match(source.read(128)))
+        content = file.read_bytes()
     except OSError as error:
         raise Failure(f"cannot read {file}: {error.strerror}") from None
+    has_key = _PRIVATE_KEY.search(content) is not None
+    if file.suffix not in _CODE and not {"group_vars", "host_vars"} & set(file.parts):
+        return has_key or content.strip() in passwords or _PASSWORD_NAME.fullmatch(file.name) is not None
+    if has_key:
+        raise Failure(f"{file} has a private key in the clear; encrypt it with ansible-vault, or give --git")
+    return False

@@ -22,6 +22,7 @@ from legation.hub import run_files
 from legation.hub.resources import resource_of
 from legation.kube import resources
 from legation.kube.client import Client
+from legation.kube.secrets import decode
 
 Warn = Callable[[str], None]
 ARCHIVE_KEY = "project.tar.gz"
@@ -35,6 +36,12 @@ async def submit(client: Client, kind: type[Kind], metadata: Json, spec: Json, w
     resource = resource_of(kind)
     path, body = resource.path(metadata["namespace"]), resource.typed({"metadata": metadata, "spec": spec})
     return kind.model_validate(await client.request("POST", path, body, query={"fieldValidation": "Strict"}, warn=warn))
+
+
+async def vault_passwords(client: Client, namespace: str, name: str | None) -> set[bytes]:
+    """So that no file that holds one is sent. Whoever may name the Secret may read it."""
+    found = await client.get(resources.SECRETS, (namespace, name)) if name else None
+    return {password.strip() for password in decode(found or {}).values()} - {b""}
 
 
 class Upload:

@@ -71,6 +71,13 @@ class _NoDiffBase(kopf.AnnotationsDiffBaseStorage):
         return None
 
 
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Stopped in the midst of an event, Kopf leaves its generators open, and they trip over each other at the exit."""
+    generator = context.get("asyncgen")
+    if generator is None or not generator.ag_code.co_filename.startswith(kopf.__path__[0]):
+        loop.default_exception_handler(context)
+
+
 def session_for(client: Client) -> aiohttp.ClientSession:
     """It reads the token for each request, so Kopf need not log in again when the pod's token is rotated."""
 
@@ -106,6 +113,7 @@ async def run(
 ) -> None:
     """Run until cancelled, or until Kopf fails. Kopf takes over SIGTERM and SIGINT, which go to `on_signal` instead."""
     logging.getLogger("kopf").setLevel(logging.CRITICAL)  # it logs each refusal and each reconnection as an error
+    asyncio.get_running_loop().set_exception_handler(_report)
     async with session_for(client) as session:
 
         @kopf.on.login(registry=registry)

@@ -15,6 +15,7 @@ from ansible.cli import CLI
 from ansible.cli.playbook import PlaybookCLI
 from ansible.errors import AnsibleError
 from ansible.inventory.manager import InventoryManager
+from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.loader import add_all_plugin_dirs
 from ansible.template import Templar
 from ansible.utils.collection_loader import AnsibleCollectionConfig
@@ -24,6 +25,7 @@ _MAX_HOSTS, _MAX_MEMBERSHIPS = 1000, 20_000
 _PORTS = {"winrm": 5986, "psrp": 5986, "httpapi": 443, "netconf": 830}
 _SSH_ARGUMENTS = re.compile(r"ansible_(ssh_args|ssh_common_args|(ssh|scp|sftp)_extra_args)")
 _KEY_FILES = ("ansible_private_key_file", "ansible_ssh_private_key_file")
+_HOST_KEY_CHECKING = ("ansible_ssh_host_key_checking", "ansible_host_key_checking")
 _unparsed: list[Path] = []
 
 
@@ -73,7 +75,8 @@ def _describe(name: str, templar: Any) -> dict[str, Any]:
             raise AnsibleError(f"{found} of {name} cannot be evaluated before a play: {error}") from None
 
     connection = (value("ansible_connection") or context.CLIARGS["connection"]).rpartition(".")[2]
-    address = value("ansible_host", f"ansible_{connection}_host") or name
+    address = (value("ansible_host", f"ansible_{connection}_host") or name).rpartition("@")[2]  # ssh takes USER@HOST
+    checking = next((variables[key] for key in _HOST_KEY_CHECKING if key in variables), None)
     port = value("ansible_port", f"ansible_{connection}_port") or str(constants.DEFAULT_REMOTE_PORT or "")
     return {
         "name": name,
@@ -81,6 +84,7 @@ def _describe(name: str, templar: Any) -> dict[str, Any]:
         "port": port or _PORTS.get(connection, 22),
         "connection": connection,
         "ssh_arguments": {key: str(variables[key]) for key in variables if _SSH_ARGUMENTS.fullmatch(key)},
+        "host_key_checking": None if checking is None else boolean(templar.template(checking), strict=False),
         "key_file": value(*_KEY_FILES),
     }
 

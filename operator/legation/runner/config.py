@@ -4,6 +4,7 @@ import configparser
 import os
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -33,7 +34,7 @@ _IDLE = ("", "false", "no", "0", "off", "default", "ansible.builtin.default", "j
 _LOGIN_FILES = ("private_key_file", "connection_password_file", "become_password_file")
 _VAULT_FILES = ("vault_password_file", "vault_identity_list")
 _SSH_ARGUMENTS = ("ssh_args", "ssh_common_args", "ssh_extra_args", "scp_extra_args", "sftp_extra_args")
-_LEADS_ELSEWHERE = re.compile(r"(^|\s)-[JF]|(?i:proxyjump|proxycommand|hostname)")
+_LEADS_ELSEWHERE = re.compile(r"""(^|[\s'"])-[JF]|(?i:proxyjump|proxycommand|hostname)""")
 _HOST_KEYS = re.compile("stricthostkeychecking|knownhostsfile", re.IGNORECASE)
 HOST_KEYS = "the run's hostKeyChecking and its Secret's known_hosts decide"
 
@@ -61,18 +62,23 @@ class Config:
     ssh_args: str = ""
 
     @classmethod
-    def adapt(cls, project: Path, playbook: Path, *, checks_host_keys: bool, has_vault_secret: bool) -> Self:
+    def adapt(
+        cls, project: Path, playbook: Path, *, checks_host_keys: bool, has_vault_secret: bool, has_inventory: bool
+    ) -> Self:
         """The tree's own file, or for a project that is a folder of its repository, the nearest to the playbook."""
         folders = [project, *(folder for folder in playbook.parents if folder.is_relative_to(project))]
         if (file := next(filter(Path.is_file, (folder / "ansible.cfg" for folder in folders)), None)) is None:
             return cls(project)
         from ansible.config.manager import ConfigManager
         from ansible.errors import AnsibleError
+        from ansible.parsing.quoting import unquote
 
         parser = configparser.RawConfigParser(inline_comment_prefixes=(";",))  # as Ansible's own
         try:
             parser.read_string(file.read_text("utf-8-sig"))
             _override(parser, file.parent, project, checks_host_keys, has_vault_secret)
+            # A run with `hosts` may reach all of its agent's ranges, and so a jump host.
+            _drop_detours(parser, _SSH_ARGUMENTS if has_inventory else ["ssh_args"])
             with file.open("w", encoding="utf-8") as rewritten:
                 parser.write(rewritten)
             manager = ConfigManager(str(file))
@@ -80,7 +86,7 @@ class Config:
         except (AnsibleError, configparser.Error, UnicodeDecodeError) as error:
             raise RunError(f"Ansible cannot read ansible.cfg: {error}", Reason.PLAYBOOK_FAILED) from None
         given = {name: value for name, (value, origin) in found.items() if origin != "default"}
-        return cls(project, file, given, parser.get("ssh_connection", "ssh_args", fallback=""))
+        return cls(project, file, given, unquote(parser.get("ssh_connection", "ssh_args", fallback="")))
 
     @property
     def inventory(self) -> list[Path]:
@@ -160,8 +166,11 @@ def _override(
     for section in ("defaults", "ssh_connection"):
         if (said := value(section, "host_key_checking")) and (said.lower() not in _IDLE) != checks_host_keys:
             drop(section, "host_key_checking", HOST_KEYS)
-    for key in _SSH_ARGUMENTS:
-        if not keeps_ssh_arguments(f"{key} in ansible.cfg", value("ssh_connection", key)):
-            parser.remove_option("ssh_connection", key)
     if value("defaults", "fact_caching").rpartition(".")[2] not in ("", "memory"):
         drop("defaults", "fact_caching", "nothing outlasts a run")
+
+
+def _drop_detours(parser: configparser.RawConfigParser, keys: Iterable[str]) -> None:
+    for key in keys:
+        if not keeps_ssh_arguments(f"{key} in ansible.cfg", parser.get("ssh_connection", key, fallback="")):
+            parser.remove_option("ssh_connection", key)

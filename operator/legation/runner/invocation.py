@@ -1,5 +1,6 @@
 """One call of ansible-playbook, while it is being put together."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -29,11 +30,12 @@ class Invocation:
             cls(folder, playbook, config, config.project, config.environment(folder)),
             given.get("options", {}),
         )
-        call.add_text_vars("extra-vars-text.yml", given["extra_vars"])
+        as_text = f"--- !unsafe\n{yaml.safe_dump(given['extra_vars'], sort_keys=False)}"  # JSON reserves some keys
+        call.flags.append(f"--extra-vars=@{call.save('extra-vars-text.yml', as_text)}")
         if evaluated := given.get("extra_vars_yaml"):
             call.flags.append(f"--extra-vars=@{call.save('extra-vars.yml', evaluated)}")
         if secret_vars := given.get("secret_vars"):
-            call.add_text_vars("secret-vars.yml", secret_vars)
+            call.add_text_vars("secret-vars", secret_vars)
         for number, (vault_id, password) in enumerate(given.get("vault_passwords", {}).items()):
             call.flags.append(f"--vault-id={vault_id}@{call.save(f'vault-{number}', password)}")
         call.flags += [
@@ -52,9 +54,18 @@ class Invocation:
         return str(path)
 
     def save_as_text(self, name: str, value: dict[str, Any]) -> str:
-        """Ansible evaluates no template anywhere below the tag."""
-        return self.save(name, f"--- !unsafe\n{yaml.safe_dump(value, sort_keys=False)}")
+        """As JSON, since in a warning Ansible quotes the lines of a YAML file, cut short and so past masking."""
+        return self.save(f"{name}.json", json.dumps(_as_text(value)))
 
     def add_text_vars(self, name: str, variables: dict[str, Any]) -> None:
         """They win over all that were added before, and over the project's."""
         self.flags.append(f"--extra-vars=@{self.save_as_text(name, variables)}")
+
+
+def _as_text(value: Any) -> Any:
+    """With Ansible's mark for a string that is no template."""
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return {"__ansible_unsafe": value} if isinstance(value, str) else value

@@ -14,7 +14,7 @@ def select(call: Invocation, machines: Machines | None, limit: str) -> None:
     own = inventory.build(machines, call.folder)
     call.environment["ANSIBLE_INVENTORY_UNPARSED_FAILED"] = "True"
     if not (named := call.config.inventory):
-        call.sources = [call.save_as_text("inventory.yml", own)]
+        call.sources = [call.save_as_text("inventory", own)]
         call.flags += [f"--limit={limit}"] if limit else []
         call.environment["ANSIBLE_INVENTORY_ENABLED"] = "yaml"
         return

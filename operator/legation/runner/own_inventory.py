@@ -68,12 +68,12 @@ def connect(call: Invocation, machines: Machines, expected: dict[str, str | None
     remote = [host for host in hosts if host["address"]]
     others = [host for host in remote if host["connection"] != "ssh"]
     call.add_text_vars(
-        "connection.yml", _ssh(call, machines, remote) | (login.winrm_trust(machines, call.folder) if others else {})
+        "connection", _ssh(call, machines, remote) | (login.winrm_trust(machines, call.folder) if others else {})
     )
     named = [host for host in others if machines["addresses"].get(host["address"], host["address"]) != host["address"]]
     if named:  # the runner has no DNS
         pinned = {host["name"]: {_address_variable(host): machines["addresses"][host["address"]]} for host in named}
-        call.sources.append(call.save_as_text("addresses.yml", {"all": {"hosts": pinned}}))
+        call.sources.append(call.save_as_text("addresses", {"all": {"hosts": pinned}}))
         call.environment["ANSIBLE_INVENTORY_ENABLED"] = ",".join(
             dict.fromkeys([*call.config.inventory_plugins, "yaml"])
         )
@@ -110,6 +110,10 @@ def _ssh(call: Invocation, machines: Machines, hosts: list[Host]) -> dict[str, s
         if address != name and machines["host_key_checking"] and _learn_name(name, used, known):
             lines.append(f"HostKeyAlias {name.lower()}")
     key = login.save(call.folder / "key", machines["private_key"]) if machines["private_key"] else "none"
+    if machines["private_key"]:  # for the plugins that do not start ssh with that file
+        call.environment["ANSIBLE_PRIVATE_KEY_FILE"] = key
+    if any(host["host_key_checking"] not in (None, machines["host_key_checking"]) for host in hosts):
+        config.say_overridden("ansible_host_key_checking", config.HOST_KEYS)
     lines += ["Host *", "HostName %h.is-not-among-the-runs-hosts.invalid", f'IdentityFile "{key}"']
     own = ["-F", call.save("ssh_config", "".join(f"{line}\n" for line in lines)), *login.ssh_options(machines, known)]
     _check_key_files(call, hosts)

@@ -27,7 +27,11 @@ def run(playbook: Playbook, folder: Path) -> Report:
     checking, limit = not machines or machines["host_key_checking"], playbook.get("options", {}).get("limit", "")
     with contextlib.redirect_stdout(None if source and source["expected"] is None else sys.stdout):  # the play says it
         config = Config.adapt(
-            project, path, checks_host_keys=checking, has_vault_secret=bool(playbook.get("vault_passwords"))
+            project,
+            path,
+            checks_host_keys=checking,
+            has_vault_secret=bool(playbook.get("vault_passwords")),
+            has_inventory=source is not None,
         )
     call = Invocation.of(playbook, path, config, folder)
     call.environment |= {"ANSIBLE_HOST_KEY_CHECKING": str(checking), "LEGATION_RECAP": str(folder / "recap.json")}

@@ -50,7 +50,7 @@ def _cause(recap: list[dict[str, Any]], noted: dict[str, Any]) -> tuple[str, str
 def _without_failure(recap: list[dict[str, Any]], unmatched: list[str], own_hosts: list[str]) -> Report:
     """Ansible exits with 0 whether or not a play matched. A play that ran only on the runner does not hide that."""
     idle = sorted(set(own_hosts) - {entry["host"] for entry in recap})
-    if unmatched and len(idle) == len(own_hosts):
+    if unmatched and len(idle) == len(own_hosts) and (own_hosts or not recap):
         message = (
             f"No task ran on the run's hosts, since none of them matches `hosts: {unmatched[0]}`. Put them in that "
             "group, by the run's groups or in the project's inventory, or correct the play."

@@ -70,6 +70,8 @@ def with_result(record: RunRecord, result: Result, now: datetime) -> RunRecord:
         if result.succeeded and (record.output.cut or output.loss(record.output)):
             reason = Reason.OUTPUT_LOST
             message = "An approver could not see all of the check's output. Narrow the run, or set approval: Required"
+        elif result.succeeded and record.lease and record.lease.account:  # the hub removes it when the run has ended
+            reason, message = Reason.ACCOUNT_REFUSED, "The check's ServiceAccount could not be removed; try again"
         elif result.succeeded:
             return record.but(lease=None, worker=None)
     elif result.succeeded and result.listing is not None:

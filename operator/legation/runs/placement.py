@@ -48,7 +48,7 @@ class Placement:
         run_type, has_worker = self._types.of(run), self._settings.worker_serves(run)
         if run.spec.has_inventory and run.spec.agent_host_ref is None:
             if not has_worker:
-                self._need_any_up(run, slot, now)
+                self.need_any_up(run, slot, now)
             return
         if (name := self.agent_for(run)) is None or (run_type.falls_back_to_worker and has_worker):
             return
@@ -59,7 +59,10 @@ class Placement:
             )
         self._need_up(run, host, slot, now)
 
-    def _need_any_up(self, run: AgentRun, slot: Slot, now: datetime) -> None:
+    def has_agents(self, run: AgentRun) -> bool:
+        return bool(self._inventories.candidates(run))
+
+    def need_any_up(self, run: AgentRun, slot: Slot, now: datetime) -> None:
         """Which of them it goes to is known only once its inventory has been read."""
         problem: Blocked = Stalled(Reason.NO_EXECUTOR, f"{NO_ROUTES} {self._settings.no_worker(run)}")
         for name in self._inventories.candidates(run):

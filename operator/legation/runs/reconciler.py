@@ -133,9 +133,11 @@ class RunReconciler:
         return record.but(slot=slot, cluster=cluster, tree=tree)
 
     async def _prepare(self, run: AgentRun, record: RunRecord, slot: Slot, now: datetime) -> datetime | None:
-        if now >= slot.closes and record.awaits_approval and keys.APPROVED_BY not in run.metadata.annotations:
+        is_approved = record.awaits_approval and keys.APPROVED_BY in run.metadata.annotations
+        if now >= slot.closes and record.awaits_approval and not is_approved:
             raise Stalled(Reason.EXPIRED, f"Nobody approved it by {times.stamp(slot.closes)}; make another run")
-        if now >= slot.closes and not record.awaits_approval:
+        # The time of a run that is not booked for later begins anew with its approval.
+        if now >= slot.closes and not (is_approved and not run.spec.is_for_later):
             waited = run.status.condition("Ready")
             cause = f": {waited.message}" if waited and waited.reason != Reason.BOOKED else ""
             message = f"It did not start by {times.stamp(slot.closes)}{cause}"

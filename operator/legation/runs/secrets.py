@@ -64,8 +64,10 @@ async def variables(client: Client, run: AgentRun) -> dict[str, str]:
     merged: dict[str, str] = {}
     for ref in run.spec.plays.vars_from_secrets:
         found = as_text(ref.name, await read(client, run, ref.name))
-        if wrong := [key for key in found if not re.fullmatch(r"[a-zA-Z_]\w*", key) or keyword.iskeyword(key)]:
-            remedy = "a variable's name has only letters, digits and underscores, and is no keyword"
+        if wrong := [
+            key for key in found if not re.fullmatch(r"(?!__ansible_)[a-zA-Z_]\w*", key) or keyword.iskeyword(key)
+        ]:
+            remedy = "a variable's name has only letters, digits and underscores, and is no reserved word"
             raise Stalled(Reason.SECRET_INVALID, f"Secret {ref.name} has the key {min(wrong)}, but {remedy}")
         merged |= found
     if sum(map(len, merged.values())) > _MAX_SIZE:

@@ -7,8 +7,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
+from ansible import constants
 from ansible.errors import AnsibleError
 from ansible.plugins.callback import CallbackBase
+from ansible.template import Templar
 
 _MAX_COMPLAINT = 8 * 1024
 
@@ -79,13 +81,21 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def v2_playbook_on_stats(self, stats: Any) -> None:
         unfinished: set[str] = set()
         if lost := {host for counts in (stats.failures, stats.dark) for host, count in counts.items() if count}:
+            constants.HOST_PATTERN_MISMATCH = "ignore"  # of the plays that never began
             for play in self._plays:
-                unfinished |= self._hosts(play.hosts, ignore_restrictions=True) - self._played[play._uuid] - lost
+                unfinished |= self._hosts(_pattern(play), ignore_restrictions=True) - self._played[play._uuid] - lost
         recap = [{"host": host, **stats.summarize(host)} for host in sorted({*stats.processed, *unfinished})]
         for entry in recap:
             entry |= {"failed": entry.pop("failures"), "unfinished": entry["host"] in unfinished or None}
         noted = {"recap": recap, "hosts": self._own, "unmatched": self._unmatched, **self._complaints}
         Path(os.environ["LEGATION_RECAP"]).write_text(json.dumps(noted))
+
+
+def _pattern(play: Any) -> Any:
+    """That of a play that never began is still a template."""
+    with contextlib.suppress(AnsibleError):
+        return Templar(play.get_loader(), play.get_variable_manager().get_vars(play=play)).template(play.hosts)
+    return []
 
 
 def _why(result: Any) -> str:

@@ -36,7 +36,7 @@ class ScheduleRules:
         try:
             table = timing.timetable(new, self._hub.cache.windows.get(new.window_key))
             author.warnings.extend(filter(None, [table.warning]))
-            outlook.check(self._placement, new, table, now)
+            outlook.check(self._placement, new, table, None, now)
         except Blocked as error:
             if error.reason == Reason.INVALID_SCHEDULE and new.spec.schedule is not None:
                 raise BadRequestError(str(error)) from None

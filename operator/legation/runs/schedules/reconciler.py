@@ -8,7 +8,7 @@ Always holds: an occurrence gets at most one run, and none while another of the 
 is that of its occurrence, which covers a crash until the cursor has been written. Only then may the run be pruned.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from legation.api import conditions, keys, names, times
 from legation.api.base import Key
@@ -22,6 +22,8 @@ from legation.kube.client import ApiError
 from legation.reasons import Reason
 from legation.runs.placement import Placement
 from legation.runs.schedules import outlook, template, timing
+
+_RECHECK = timedelta(seconds=30)
 
 
 class ScheduleReconciler:
@@ -45,7 +47,7 @@ class ScheduleReconciler:
                 await self._make_run(subject, plan.due)
         except Blocked as error:
             await self._write_status(subject, None, (), error, now)
-            return None
+            return now + _RECHECK if error.reason == Reason.CONFLICT else None  # that run is not watched
         await self._write_status(subject, table, plan.missed, self._obstacle(subject, table, now), now)
         if timing.Cursor.stored(subject) != plan.cursor:
             patch = {"metadata": {"annotations": {keys.SCHEDULED_THROUGH: str(plan.cursor)}}}
@@ -83,7 +85,8 @@ class ScheduleReconciler:
     def _obstacle(self, subject: AgentRunSchedule, table: Schedule, now: datetime) -> Blocked | None:
         try:
             if not subject.spec.suspend:
-                outlook.check(self._placement, subject, table, now)
+                last = next((run for run in reversed(self._runs(subject)) if run.status.executor), None)
+                outlook.check(self._placement, subject, table, last, now)
         except Blocked as error:
             return error.reworded(f"As things stand, its next run cannot start: {error}.")
         return None
