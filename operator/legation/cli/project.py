@@ -18,6 +18,7 @@ _SIGNS = (
     "roles",
     "collections",
     "library",
+    "*_plugins",
     "group_vars",
     "host_vars",
     "tasks",
@@ -51,7 +52,7 @@ def find(playbook: Path, inventories: Sequence[str]) -> Path | None:
     playbook, here = _absolute(playbook), Path.cwd()
     sources = [_absolute(Path(source)) for source in inventories if "," not in source]
     folders = [playbook.parent, *(source.parent for source in sources)]
-    has_more = any((folder / sign).exists() for folder in folders for sign in _SIGNS)
+    has_more = any(any(folder.glob(sign)) for folder in folders for sign in _SIGNS) or _names_a_neighbour(playbook)
     if playbook.is_relative_to(here) and ((here / "ansible.cfg").is_file() or (has_more and _holds(here, sources))):
         found = here
     elif has_more or len(sources) > 1 or any(map(Path.is_dir, sources)):
@@ -61,6 +62,12 @@ def find(playbook: Path, inventories: Sequence[str]) -> Path | None:
     if Path.home().is_relative_to(found) or not (found.is_relative_to(here) or found in folders):
         raise Failure(f"the project seems to be all of {found}; name its folder with --project")
     return found
+
+
+def _names_a_neighbour(playbook: Path) -> bool:
+    """As by `vars_files`, `import_playbook` or `src`."""
+    mentioned = set(re.findall(r"[-\w]+\.[-\w.]+|[-\w]+(?=/)", read_text(playbook)))
+    return any(entry.name in mentioned for entry in playbook.parent.iterdir() if entry != playbook)
 
 
 def _holds(folder: Path, paths: Sequence[Path]) -> bool:
