@@ -13,6 +13,7 @@ from legation.hosts.clouds.pool import CloudPool
 from legation.hosts.clouds.provider import (
     CloudBusyError,
     CloudRefusedError,
+    CloudThrottledError,
     Instance,
     Launch,
     NoCapacityError,
@@ -29,6 +30,7 @@ T = TypeVar("T")
 
 _INVISIBLE = timedelta(minutes=3)  # how long a cloud may deny a VM that it has made
 _ATTEMPT_SPACING = timedelta(seconds=30)
+_LAUNCH_RETRIES = 3
 _OFFLINE_CHECK = timedelta(minutes=1)
 _IMAGE_CACHED = timedelta(minutes=5)
 _CONSOLE_LIMIT = 4000
@@ -112,7 +114,7 @@ class Machines:
         owner = record.agent_id, "/".join(record.host)
         request = Launch(machine.name, *owner, machine.created_at, template.size, image, template.network, user_data)
         try:
-            instance = await self._call(machine, lambda cloud: cloud.launch(request))
+            instance = await self._ask_to_launch(machine, request)
         except CloudRefusedError:
             if machine.name in self._all_answered:  # so no VM can turn up later
                 await self._change(record, lambda r: r.with_machine(attempted_at=None))
@@ -123,6 +125,17 @@ class Machines:
             record, lambda r: self._restart_code_expiry(r, self._hub.now()).launched(instance.id, self._hub.now())
         )
         return None
+
+    async def _ask_to_launch(self, machine: Machine, request: Launch) -> Instance | None:
+        """A launch is several requests, and so is throttled more often than a look at a VM. If it then waited for its
+        turn again behind all those, a host of a large class could miss its window.
+        """
+        for _ in range(_LAUNCH_RETRIES):
+            try:
+                return await self._call(machine, lambda cloud: cloud.launch(request))
+            except CloudThrottledError:
+                self._all_answered.discard(machine.name)
+        return await self._call(machine, lambda cloud: cloud.launch(request))
 
     async def _try_elsewhere(self, record: HostRecord, machine: Machine, refusal: Failure, now: datetime) -> None:
         """As a new launch with a name of its own, since a cloud keeps a repeat from making two VMs only in one zone."""
