@@ -20,7 +20,7 @@ from legation.kube.resources import key_of
 from legation.sandbox.hub import Sandbox
 
 PERIOD = 60
-_ROUNDS = 3  # the operator looks at each Target once in three heartbeats
+_ROUNDS = 3  # the operator looks at each Target's last heartbeat once in three heartbeats
 _SCRAPE_SECONDS = 30
 _CONTROL_PLANE = ("hub-apiserver", "etcd")
 _REPORT = {

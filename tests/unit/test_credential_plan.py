@@ -88,7 +88,7 @@ def test_retirement(proven, minute, gone):
 
 @pytest.mark.parametrize(("minute", "reason"), [(2.99, "Reporting"), (3, "HeartbeatMissed")])
 def test_three_missed_heartbeats_disconnect(minute, reason):
-    assert status.connection(report(heard_at=at(0)), at(minute))[0].reason == reason
+    assert status.connection(report(heard_at=at(0)), at(minute)).reason == reason
 
 
 def test_quarantine_lasts_15_seconds_from_the_last_removal():

@@ -12,6 +12,7 @@ from legation.api.base import Key
 from legation.api.release import Release
 from legation.credentials.identity import Identities, owners_of
 from legation.credentials.metrics import TokenMetrics
+from legation.credentials.overdue import OverdueHeartbeats
 from legation.credentials.reconciler import TargetReconciler
 from legation.credentials.settings import HubAccess
 from legation.credentials.tokens import Tokens
@@ -42,11 +43,20 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[None]:
         if access and access.refresh(at_once=True):  # a replica that stood by must not hand out the CA it started with
             results.hub_digest.set(access.digest)
 
+    overdue, reports = OverdueHeartbeats(hub), Watch(cache.reports, partial(_unless_heartbeat, hub))
+    heartbeats = Controller(
+        name="overdue-heartbeats",
+        watches=[reports],
+        all_keys=cache.reports.keys,
+        reconcile=overdue.reconcile,
+        runs_on_hold=True,
+    )
     controller = Controller(
         name="credentials",
         watches=[
             Watch(cache.targets),
-            Watch(cache.reports, partial(_unless_heartbeat, hub)),
+            reports,
+            Watch(overdue.since),
             *(on_change(informer, owners_of) for informer in identities.informers),
             *([Watch(tokens.rejected)] if tokens else []),
             Watch(results.hub_digest, lambda *_: cache.targets.keys()),
@@ -69,7 +79,7 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[None]:
     )
     return Feature(
         provides=None,
-        controllers=[controller],
+        controllers=[controller, heartbeats],
         services=[Service(task, runs_on_hold=True) for task in tasks],
         hooks=Hooks(
             on_synced=lambda: identities.token_cache_delay.start_watching(hub.now()),
@@ -80,7 +90,7 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[None]:
 
 
 def _unless_heartbeat(hub: Hub, key: Key, old: ReportSummary | None, new: ReportSummary | None) -> list[Key]:
-    """A plain heartbeat needs no reconcile: the one that is due when the last would be overdue will see it."""
+    """A plain heartbeat needs no reconcile. `OverdueHeartbeats` sees it when the last one would be overdue."""
     if old and new and old.heard_at and new.heard_at and new.heard_at >= old.heard_at:
         target = hub.cache.targets.get(key)
         connected = target.status.condition(conditions.AGENT_CONNECTED) if target else None

@@ -1,7 +1,7 @@
 """The Target reconciler.
 
-Watches: Targets, their ServiceAccounts, Roles, RoleBindings, Secrets and TargetReports, the hub's CA, and what the
-features delivery, spire and changes publish about a Target.
+Watches: Targets, their ServiceAccounts, Roles, RoleBindings, Secrets and TargetReports, overdue heartbeats, the hub's
+CA, and what the features delivery, spire and changes publish about a Target.
 
 Writes: those objects, the credential that delivery is to put into the charts, and the Target's status, which nothing
 else writes.
@@ -152,7 +152,7 @@ class TargetReconciler:
         report = self._hub.cache.reports.get(target.key)
         missing = plan.missing_proof(current, report, delivered.token_revisions if delivered else None)
         withdrawal, has_receiver = self._hub.results.withdrawals.get(target.key) or (None, False)
-        silent = status.connection(report, now)[0].reason == Reason.HEARTBEAT_MISSED
+        silent = status.connection(report, now).reason == Reason.HEARTBEAT_MISSED
         unprovable = plan.unprovable_token(withdrawal, delivered=has_receiver, silent=silent)
         secrets = self._identities.secrets_of(target.key)
         retired = plan.plan_retirement(secrets, current, proven=missing is None, now=now, unprovable=unprovable)
@@ -187,7 +187,7 @@ class TargetReconciler:
     async def _write_status(
         self, target: Target, outcome: _Outcome, error: Blocked | None, now: datetime
     ) -> datetime | None:
-        """Returns when the agent's heartbeat or a Release will be overdue."""
+        """Returns when a Release will be overdue."""
         results, stored = self._hub.results, target.status
         if (delivered := self._delivery_result(target)) is None:
             # After a restart, what is stored stands until the charts have been compared with the registry again.
@@ -195,7 +195,7 @@ class TargetReconciler:
             rendered = _if_current(target, conditions.RELEASES_RENDERED) if same_token else None
             key_problem = stored.condition(conditions.DELIVERY_KEY_APPLIED)
             delivered = DeliveryResult(None, rendered or status.RENDERING, stored.delivery, key_problem=key_problem)
-        connected, heartbeat_due = status.connection(self._hub.cache.reports.get(target.key), now)
+        connected = status.connection(self._hub.cache.reports.get(target.key), now)
         delivery, deadlines = self._with_health(target, delivered.delivery, now)
         registered = results.workloads_registered.of(target) or _if_current(target, conditions.WORKLOADS_REGISTERED)
         changes_ready = results.changes_ready.of(target) or _if_current(target, conditions.CHANGES_READY)
@@ -219,7 +219,7 @@ class TargetReconciler:
             agent_credential=outcome.credential,
             delivery=delivery,
         )
-        return min(filter(None, (heartbeat_due, *deadlines)), default=None)
+        return min(filter(None, deadlines), default=None)
 
     def _with_health(
         self, target: Target, delivery: Delivery | None, now: datetime

@@ -61,16 +61,16 @@ def credential(target: Target, current: TokenSecret, claims: Claims, previous: i
     )
 
 
-def connection(report: ReportSummary | None, now: datetime) -> tuple[Condition, datetime | None]:
-    """AgentConnected, and when it would lapse. The message is the same for every heartbeat, so none causes a write."""
+def connection(report: ReportSummary | None, now: datetime) -> Condition:
+    """AgentConnected. The message is the same for every heartbeat, so none causes a write."""
     if report is None or report.heard_at is None:
         return conditions.false(
             AGENT_CONNECTED, Reason.NEVER_REPORTED, "No agent has reported; see `legation target join`."
-        ), None
+        )
     if is_connected(report, now):
-        return _REPORTING, report.overdue_at
+        return _REPORTING
     message = f"No report since {times.stamp(report.heard_at)}; check the agent's log and its route to the hub."
-    return conditions.false(AGENT_CONNECTED, Reason.HEARTBEAT_MISSED, message), None
+    return conditions.false(AGENT_CONNECTED, Reason.HEARTBEAT_MISSED, message)
 
 
 def summary(

@@ -15,7 +15,7 @@ from legation.kube.client import Client
 
 _IDENTITY: Any = "legation"  # for peering, which is off. Without one Kopf looks up a user name, which a pod may lack
 _BATCHED = "/targetreports"
-_BATCH_SECONDS = 0.1
+_BATCH_SECONDS = 0.25
 _BACKLOG_BYTES = 1 << 16  # after a chunk of this size, more is waiting
 
 
