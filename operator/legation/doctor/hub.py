@@ -54,7 +54,7 @@ async def webhook(install: Install) -> AsyncIterator[Finding]:
 
 
 def _only_warns(webhook: str) -> bool:
-    return webhook.startswith("warnings.")
+    return webhook == f"warnings.{Release.plural}.{keys.GROUP}"
 
 
 async def _canary(install: Install) -> Finding:

@@ -81,23 +81,25 @@ class RunReconciler:
             waiting = error
             await self._fail_unless_waiting(run, error, now)
         record = self._records.get(run.id)
-        if (latest := self._hub.cache.runs.get(key)) is not None and latest.id == run.id:
-            found, fields = status.describe(record, waiting, now)
-            fields |= approvals.status_fields(latest.metadata)
-            await self._hub.status.write(self._hub.cache.runs, latest, found, now=now, **fields)
-            if fields["approved_by"] != latest.status.approved_by and fields["approved_by"]:
-                self._hub.status.event(run, "Approved", f"By {fields['approved_by']}.")
-            if fields["phase"] != latest.status.phase and fields["phase"] in (
-                "AwaitingApproval",
-                "Running",
-                "Succeeded",
-            ):
-                self._hub.status.event(run, str(fields["phase"]), f"On {fields['executor']}.")
+        await self._write_status(run, record, waiting, now)
         if waiting is not None:
             age = now - (run.metadata.creation_timestamp or now)
             again = self._hub.now() + min(max(age / 2, timedelta(seconds=1)), _RECHECK)
             return again if record and record.lease else min(again, self._deadline(run))
         return due
+
+    async def _write_status(
+        self, run: AgentRun, record: RunRecord | None, waiting: Blocked | None, now: datetime
+    ) -> None:
+        if (latest := self._hub.cache.runs.get(run.key)) is None or latest.id != run.id:
+            return
+        found, fields = status.describe(record, waiting, now)
+        fields |= approvals.status_fields(latest.metadata)
+        await self._hub.status.write(self._hub.cache.runs, latest, found, now=now, **fields)
+        if (approver := fields["approved_by"]) and approver != latest.status.approved_by:
+            self._hub.status.event(run, "Approved", f"By {approver}.")
+        if (phase := fields["phase"]) != latest.status.phase and phase in ("AwaitingApproval", "Running", "Succeeded"):
+            self._hub.status.event(run, str(phase), f"On {fields['executor']}.")
 
     async def _advance(self, run: AgentRun, now: datetime) -> datetime | None:
         """Takes one step. A change to the record queues the run again."""
@@ -123,14 +125,12 @@ class RunReconciler:
             return record
         gitops.check_time(run, now)
         slot = self._placement.slot(run, now)
-        record = (
-            record.but(stage="inventory") if run.spec.has_inventory else record.but(host=self._placement.agent_for(run))
-        )
+        host, stage = (None, "inventory") if run.spec.has_inventory else (self._placement.agent_for(run), None)
         cluster = await self._types.of(run).book(run)
         for read in (secrets.vault_passwords, secrets.variables):  # so that a mistake shows now, and not in its window
             await read(self._hub.client, run)
         tree = None if run.spec.plays.git or run.spec.plays.config_map_ref else INLINE
-        return record.but(slot=slot, cluster=cluster, tree=tree)
+        return record.but(slot=slot, host=host, stage=stage, cluster=cluster, tree=tree)
 
     async def _prepare(self, run: AgentRun, record: RunRecord, slot: Slot, now: datetime) -> datetime | None:
         is_approved = record.awaits_approval and keys.APPROVED_BY in run.metadata.annotations
@@ -255,9 +255,8 @@ class RunReconciler:
             with contextlib.suppress(Failure):  # the status says it too
                 await output.note_loss(self._hub.client, run, record.output)
             return now
-        if not record.tidied and (
-            record.had_worker or record.tree != INLINE or (record.lease and record.lease.account)
-        ):
+        has_parts = record.had_worker or record.tree != INLINE or (record.lease and record.lease.account)
+        if has_parts and not record.tidied:
             await self._remove_parts(record)
             await self._records.update(run.id, lambda found: found.but(tidied=True))
         if gitops.is_managed(run.metadata):
