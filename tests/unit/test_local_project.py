@@ -48,12 +48,13 @@ def test_a_home_folder_is_never_taken_for_the_project(here, monkeypatch):
 
 def test_secrets_and_what_git_ignores_stay_and_installed_roles_go(here):
     sent = PLAY | {".gitignore": "*.log\ngalaxy_roles/\n", "galaxy_roles/a/files/.env": "", "vault_keys.yml": "a: 1"}
+    sent |= {"files/vault.key": "$ANSIBLE_VAULT;1.1;AES256\n6162\n"}
     secret = {".vault_pass_prod.txt": "a", ".prod-pass": "b", "same.txt": "in the Secret\n", "site.pem": f"cert\n{KEY}"}
     checkout(here, sent | secret | {"run.log": "", ".env": "", "venv/pyvenv.cfg": ""})
     run("git", "init", "--quiet", "--template=", here)
     with tarfile.open(fileobj=io.BytesIO(project.pack(here, {b"in the Secret"}, (said := []).append))) as archive:
         assert {member.name for member in archive if member.isfile()} == sent.keys()
-    assert ", ".join(sorted(secret)) in said[0]
+    assert said[0] == "Left out, as Git ignores them: run.log." and ", ".join(sorted(secret)) in said[1]
 
 
 def test_variables_with_a_key_are_neither_sent_nor_left_out(here):

@@ -31,6 +31,7 @@ _NOT_AT_THE_TOP = frozenset({".terraform", "node_modules", ".ssh", ".env"})
 _INSTALLED = re.compile(r"(^|/)([^/]*roles|ansible_collections)/")
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\n)*([A-Za-z0-9+/]{32}|Proc-Type)")
 _PASSWORD_NAME = re.compile(r"(\..*pass|.*vault.*(pass|key)).*", re.IGNORECASE)
+_NAMED = 10
 _CODE = (".yml", ".yaml", ".json", ".j2", ".py", ".md")
 
 
@@ -114,6 +115,10 @@ def pack(project: Path, passwords: Collection[bytes], say: Callable[[str], None]
                 secret.append(path.relative_to(top).as_posix())
                 continue
         kept.add(path)
+    beside = sorted(path.relative_to(top).as_posix() for path in ignored if path.parent == top or path.parent in kept)
+    if beside:  # one of them may hold variables
+        more = f" and {len(beside) - _NAMED} more" if beside[_NAMED:] else ""
+        say(f"Left out, as Git ignores them: {', '.join(beside[:_NAMED])}{more}.")
     if secret:
         say(f"Left out, as keys or passwords: {', '.join(sorted(secret))}. Use a Secret, or Ansible Vault.")
     try:
@@ -162,6 +167,8 @@ def _is_secret(file: Path, passwords: Collection[bytes]) -> bool:
         content = file.read_bytes()
     except OSError as error:
         raise Failure(f"cannot read {file}: {error.strerror}") from None
+    if content.startswith(b"$ANSIBLE_VAULT"):
+        return False
     has_key = _PRIVATE_KEY.search(content) is not None
     if file.suffix not in _CODE and not {"group_vars", "host_vars"} & set(file.parts):
         return has_key or content.strip() in passwords or _PASSWORD_NAME.fullmatch(file.name) is not None
