@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import contextlib
 import itertools
 from datetime import UTC, datetime
@@ -110,3 +111,18 @@ async def test_only_a_long_backlog_slows_down_for_others(monkeypatch, backlog, i
     async with running(keys, workers=1, should_slow_down=lambda: in_demand) as (_, reconciles):
         await reconciles.finish(keys[0])
         assert len(reconciles.started) == started
+
+
+async def test_a_reconcile_keeps_nothing_of_whoever_asked_for_it():
+    event, seen = contextvars.ContextVar("event", default=None), asyncio.Queue()
+
+    async def reconcile(key):
+        seen.put_nowait(event.get())
+
+    queue = WorkQueue("context", reconcile, list)
+    running = asyncio.create_task(queue.run())
+    await asyncio.sleep(0)
+    event.set("a whole object")
+    queue.add(("a", "b"))
+    assert await seen.get() is None
+    running.cancel()

@@ -1,6 +1,7 @@
 """A deduplicating work queue with fair turns, back-off and requeue-at."""
 
 import asyncio
+import contextvars
 import logging
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
@@ -158,7 +159,8 @@ class WorkQueue:
         self._busy_namespaces[key[0]] += 1
         if timer := self._timers.pop(key, None):
             timer.cancel()
-        self._tasks.create_task(self._work(key, group))
+        # Not in the caller's context: a Kopf handler's holds the whole event, which the key's timer would then keep.
+        self._tasks.create_task(self._work(key, group), context=contextvars.Context())
 
     async def _work(self, key: Key, group: Hashable) -> None:
         began = monotonic()
