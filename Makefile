@@ -61,7 +61,9 @@ test-integration test-spire test-chaos test-container: test-%: $(READY)
 chaos: $(READY)
 	export LEGATION_CHAOS=$(SEED) && $(PYTEST) --capture=no --timeout=3600 tests/chaos
 
+# An installed package has its bytecode, and PYTHONDONTWRITEBYTECODE would have every start compile the source.
 bench: $(READY)
+	$(BIN)/python -m compileall -q operator
 	$(BIN)/python -m hack.bench
 
 # The operator and the agents run as processes of their own, and are measured too.
