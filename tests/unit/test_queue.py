@@ -1,6 +1,6 @@
 import asyncio
-import contextvars
 import contextlib
+import contextvars
 import itertools
 from datetime import UTC, datetime
 
