@@ -17,6 +17,7 @@ from legation.kube import resources, secrets
 from legation.protocol.work import MAX_CONTENT
 from legation.reasons import Reason
 from legation.runs import git
+from legation.runs.secrets import read as read_secret
 
 INLINE = Tree(playbook="playbook.yml")
 _PART = 768 * 1024
@@ -36,11 +37,7 @@ class PlaybookContent:
         if plays.config_map_ref:
             playbook, content, digest = await self._from_config_map(run.key[0], plays.config_map_ref)
         elif source := plays.git:
-            login: Mapping[str, bytes] = {}
-            if source.secret_ref:
-                if (secret := await self._client.get(resources.SECRETS, (run.key[0], source.secret_ref.name))) is None:
-                    raise Waiting(Reason.SECRET_NOT_FOUND, f"Secret {source.secret_ref.name} does not exist yet")
-                login = secrets.decode(secret)
+            login = await read_secret(self._client, run, source.secret_ref.name) if source.secret_ref else {}
             fetched = await self._fetch(run.key[0], source, login)
             playbook, content, commit = source.path.removeprefix("./"), fetched.content, fetched.commit
             digest = run_files.digest({"": content})

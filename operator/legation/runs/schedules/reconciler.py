@@ -59,8 +59,8 @@ class ScheduleReconciler:
         return min(filter(None, moments), default=None)
 
     def _runs(self, subject: AgentRunSchedule) -> list[AgentRun]:
-        """The oldest first, since their names end in their times."""
-        return sorted(self._runs_of[subject.key[0], names.label_value(subject.key[1])], key=lambda run: run.key)
+        """The oldest first, since an index goes by name, and their names end in their times."""
+        return self._runs_of[subject.key[0], names.label_value(subject.key[1])]
 
     async def _take_back(self, subject: AgentRunSchedule) -> None:
         """After a restore, its runs have no owner, or one with the old UID."""
