@@ -9,6 +9,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import yaml
 
 from legation import bundled
@@ -111,8 +112,10 @@ class Spire:
                 hub.system.get("Secret", name)
             )
             assert max(len(listed or ()) - 1, 0) == clusters
-            environment = (server := hub.processes.find(sandboxed.SERVER)) and server.environ()
-            return environment and environment.get("TARGET_CLUSTERS", "").count("kube_config_file") == clusters
+            with contextlib.suppress(psutil.NoSuchProcess):  # the restart that is awaited may end it at any moment
+                environment = (server := hub.processes.find(sandboxed.SERVER)) and server.environ()
+                return environment and environment.get("TARGET_CLUSTERS", "").count("kube_config_file") == clusters
+            return False
 
         eventually(settled, 90)
         self.bundle()
