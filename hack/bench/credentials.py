@@ -2,12 +2,24 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from statistics import median
 
 import uvloop
 
 from hack.bench import bare, settled
-from hack.bench.rig import Figure, cpu_seconds, each, fresh_sandbox, metric, peak_megabytes, wait_until, writes
+from hack.bench.rig import (
+    ROUNDS,
+    Figure,
+    cpu_seconds,
+    each,
+    fresh_sandbox,
+    metric,
+    peak_megabytes,
+    seconds,
+    wait_until,
+    writes,
+)
 from legation.api.base import Json
 from legation.api.report import TargetReport
 from legation.api.target import Target
@@ -88,13 +100,18 @@ def _converge(sandbox: Sandbox, count: int) -> tuple[_Cost, list[Target]]:
 
 
 def measure() -> Iterator[Figure]:
-    with fresh_sandbox() as sandbox:
-        few, targets = _converge(sandbox, FEW)
-        written, memory = writes(sandbox), peak_megabytes(sandbox)
-    with fresh_sandbox() as sandbox:
-        sandbox.stop("operator")
-        floor = uvloop.run(_bare(sandbox, targets[0].status.wire()))
-    result = f"{few.total / floor:.2f} times the bare script ({few.total:.1f} s with start-up, and {floor:.1f} s)"
+    costs, floors, memory = [], [], 0.0
+    for _ in range(ROUNDS):
+        with fresh_sandbox() as sandbox:
+            cost, targets = _converge(sandbox, FEW)
+            costs.append(cost)
+            written, memory = writes(sandbox), max(memory, peak_megabytes(sandbox))
+        with fresh_sandbox() as sandbox:
+            sandbox.stop("operator")
+            floors.append(uvloop.run(_bare(sandbox, targets[0].status.wire())))
+    few, floor = _Cost(*map(median, zip(*map(astuple, costs), strict=True))), median(floors)
+    totals = seconds(cost.total for cost in costs)
+    result = f"{few.total / floor:.2f} times the bare script ({totals} with start-up, and {seconds(floors)})"
     result += f", with {written / FEW:.1f} writes each to its 9"
     yield Figure(f"credentials for {FEW} Targets", result, "1.5 times", few.total <= 1.5 * floor)
     yield Figure(f"memory with {FEW} Targets", f"{memory:.0f} MB", "under 150 MB", memory < 150)

@@ -115,11 +115,11 @@ async def bind_agent(hub: Hub, registry: str) -> None:
 
 
 @asynccontextmanager
-async def bare_pushes(fleet: Fleet) -> AsyncIterator[Callable[[Target], Awaitable[None]]]:
+async def bare_pushes(fleet: Fleet, version: str = "1.0.0") -> AsyncIterator[Callable[[Target], Awaitable[None]]]:
     """Yields what replaces a Target's two charts. They are packed beforehand, at their real size."""
     charts = {
         target.key: {
-            path: pack({"name": "bare", "version": "1.0.0"}, {"content": secrets.token_bytes(size)})
+            path: pack({"name": "bare", "version": version}, {"content": secrets.token_bytes(size)})
             for path, size in ((target.wrapper_repository("agent"), 2500), (target.bootstrap_repository, 600))
         }
         for target in fleet.targets

@@ -32,6 +32,8 @@ from legation.sandbox.hub import Sandbox
 T = TypeVar("T")
 
 WORKERS = 16
+ROUNDS = 3
+"""Shared cores change their speed by a third from one minute to the next, so a ratio near its goal is of medians."""
 _PATIENCE = 1800
 
 
@@ -105,6 +107,10 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> No
             await work(item)
 
     await asyncio.gather(*(worker() for _ in range(WORKERS)))
+
+
+def seconds(rounds: Iterable[float]) -> str:
+    return f"{', '.join(f'{one:.1f}' for one in rounds)} s"
 
 
 def p99(samples: list[float]) -> float:

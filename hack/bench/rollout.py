@@ -4,12 +4,26 @@ import asyncio
 import time
 from collections.abc import Iterator
 from itertools import pairwise
+from statistics import median
 
 import uvloop
 
 from hack.bench import bare
 from hack.bench.fleet import DELIVERED, TARGETS, Fleet, bare_pushes, bind_agent, prove
-from hack.bench.rig import Figure, Hub, at_rest, cpu_seconds, each, fresh_sandbox, metric, peak_megabytes, until, writes
+from hack.bench.rig import (
+    ROUNDS,
+    Figure,
+    Hub,
+    at_rest,
+    cpu_seconds,
+    each,
+    fresh_sandbox,
+    metric,
+    peak_megabytes,
+    seconds,
+    until,
+    writes,
+)
 from legation.api import names
 from legation.api.base import Json, Key
 from legation.api.registry import Registry
@@ -56,14 +70,14 @@ class _Observer:
             self.second_stage_at = self.second_stage_at or time.monotonic()
 
 
-async def _bare(fleet: Fleet) -> float:
+async def _bare(fleet: Fleet, turn: int) -> float:
     api = fleet.api
-    async with bare_pushes(fleet) as push:
+    async with bare_pushes(fleet, f"{turn + 1}.0.0") as push:
 
         async def update(target: Target) -> None:
             record = resources.CONFIG_MAPS.path(NAMESPACE, f"legation-delivery-{names.digest(*target.key, length=32)}")
             statuses = [{**target.status.wire(), "observedGeneration": number} for number in (2, 3)]
-            await api.send("PATCH", record, {"data": {"bare": "x"}})
+            await api.send("PATCH", record, {"data": {"bare": str(turn)}})
             await push(target)
             await api.announce(target, statuses[0])
             secret = await api.send("GET", resources.SECRETS.path("default", names.credential_secret(target.key[1], 1)))
@@ -92,23 +106,31 @@ async def _measure(sandbox: Sandbox) -> list[Figure]:
             took, freed = time.monotonic() - began, max(fleet.reported_at["default", name] for name in canaries)
             await at_rest(sandbox)
             written, used, moments = writes(sandbox) - written, cpu_seconds(sandbox) - used, [*observer.status_writes]
+            rollouts = [took]
+            for revision in range(3, last := ROUNDS + 2):
+                began = time.monotonic()
+                await observer.roll_out(revision, {"values": {"version": revision}})
+                rollouts.append(time.monotonic() - began)
+                await at_rest(sandbox)
             pushed = metric(sandbox, "legation_chart_versions_total")
-            await observer.roll_out(3, {"overrides": [{"targetSelector": _CANARY, "values": {"version": 3}}]})
+            await observer.roll_out(last, {"overrides": [{"targetSelector": _CANARY, "values": {"version": last}}]})
             await at_rest(sandbox)
             pushed = metric(sandbox, "legation_chart_versions_total") - pushed
             memory = peak_megabytes(sandbox)
             await asyncio.to_thread(sandbox.stop, "operator")
-            floor = await _bare(fleet)  # under the same watches of this benchmark's, which cost both sides alike
+            # Under the same watches of this benchmark's, which cost both sides alike.
+            floors = [await _bare(fleet, turn) for turn in range(ROUNDS)]
+    ratio = median(rollouts) / median(floors)
     delay, gap = (observer.second_stage_at or 0) - freed, min(after - before for before, after in pairwise(moments))
     cost = (
-        f"{took / floor:.2f} times the bare script ({took:.1f} s and {floor:.1f} s), "
+        f"{ratio:.2f} times the bare script ({seconds(rollouts)} and {seconds(floors)}), "
         f"with {written / TARGETS:.1f} writes each to its 4; "
         f"the operator took {used * 1000 / TARGETS:.0f} ms of CPU for each, and {memory:.0f} MB"
     )
     # Each write is seen a varying time after it was made, so it is their number that counts.
     rate = f"{len(moments)} in {took:.0f} s, seen at least {gap:.2f} s apart"
     return [
-        Figure(f"a rollout over {TARGETS} Targets", cost, "1.5 times", took <= 1.5 * floor),
+        Figure(f"a rollout over {TARGETS} Targets", cost, "1.5 times", ratio <= 1.5),
         Figure("the next stage's first charts", f"{delay:.2f} s after the report that freed it", "2 s", 0 < delay <= 2),
         Figure("writes of the Release's status", rate, "one a second", len(moments) <= took + 1),
         Figure(f"a change for {_CANARIES} of them", f"{pushed:.0f} pushed", "no others", pushed == _CANARIES),
