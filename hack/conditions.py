@@ -1,11 +1,9 @@
 """docs/conditions.md, from the docstrings of `Reason`."""
 
-import ast
-import inspect
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 
+from legation.client.remedies import docstrings
 from legation.reasons import Reason
 
 _INTRODUCTION = """\
@@ -44,16 +42,10 @@ is never tried again, so make another.
 
 def meanings() -> Iterator[tuple[Reason, str, str]]:
     """Each reason, the kinds that show it, and its meaning."""
-    (enum,) = ast.parse(inspect.getsource(Reason)).body
-    assert isinstance(enum, ast.ClassDef)
-    for member, following in pairwise([*enum.body, None]):
-        match member, following:
-            case ast.Assign(value=ast.Constant(value=str(value))), ast.Expr(value=ast.Constant(value=str(docstring))):
-                found = re.fullmatch(r"(?:((?:[A-Z]\w+, )*[A-Z]\w+|Any kind): )?(.+)", " ".join(docstring.split()))
-                assert found
-                yield Reason(value), found[1] or "", found[2]
-            case ast.Assign() as assignment, _:
-                raise SystemExit(f"reasons.py: `{ast.unparse(assignment)}` has no docstring")
+    for reason in Reason:
+        if not (found := re.fullmatch(r"(?:((?:[A-Z]\w+, )*[A-Z]\w+|Any kind): )?(.+)", docstrings().get(reason, ""))):
+            raise SystemExit(f"reasons.py: {reason.name} has no docstring")
+        yield reason, found[1] or "", found[2]
 
 
 def page() -> str:

@@ -53,14 +53,14 @@ def _reference(kind: type[Object]) -> str:
 
 
 def _rbac() -> Iterator[tuple[str, str]]:
-    for name in ("rbac", "roles"):
+    for name in (templates := ("rbac", "roles", "team-roles")):
         shown = ["--namespace=legation-system", f"--show-only=templates/{name}.yaml", "--kube-version=1.34.0"]
         text = programs.run([programs.ensure() / "helm", "template", "legation", ROOT / "charts/legation", *shown])
         yield (
             f"rbac/{name}.yaml",
             f"# {_NOTICE}\n" + re.sub(r"(?m)^(# Source: .*| +app.kubernetes.io/managed-by: Helm)\n", "", text),
         )
-    yield "rbac/kustomization.yaml", _kustomization(["rbac.yaml", "roles.yaml"])
+    yield "rbac/kustomization.yaml", _kustomization([f"{name}.yaml" for name in templates])
 
 
 def _descriptors(proto: Path) -> bytes:

@@ -10,6 +10,7 @@ import yaml
 
 from legation.api.base import Json
 from legation.api.times import DURATION_PATTERN
+from legation.audit.notices import NoticeType
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", list: "array", dict: "object"}
 _PORT = {"minimum": 1024, "maximum": 65535}
@@ -44,6 +45,25 @@ _CONSTRAINTS: dict[str, Json] = {
     "replicas": {"minimum": 0},
     "port": _PORT,
     "gateway.url": {"pattern": r"^(https://[^\s@?#/]+/?)?$"},
+    "console.url": {"pattern": r"^((https://[^\s@?#/]+|http://(localhost|127\.0\.0\.1)(:[0-9]+)?)/?)?$"},
+    "cloudEvents.endpoint": {"pattern": r"^(https?://[^\s@?#]+)?$"},
+    "oidc.issuer": _HTTPS,
+    "oidc.scopes": _STRINGS,
+    "sessionTTL": _DURATION,
+    "notifications.routes": {
+        "maxItems": 256,
+        "items": {
+            "type": "object",
+            "required": ["to"],
+            "additionalProperties": False,
+            "properties": {
+                "to": _STRINGS | {"minItems": 1},
+                "types": {"type": "array", "items": {"enum": list(NoticeType)}},
+                "namespaces": _STRINGS,
+                "selector": {"type": "object", "propertyNames": {"enum": ["matchLabels", "matchExpressions"]}},
+            },
+        },
+    },
     "url": _HTTPS,
     "service.type": {"enum": ["ClusterIP", "NodePort", "LoadBalancer"]},
     "nodePort": {"minimum": 0, "maximum": 65535},

@@ -4,3 +4,4 @@ kind: Kustomization
 resources:
 - rbac.yaml
 - roles.yaml
+- team-roles.yaml

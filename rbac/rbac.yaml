@@ -84,9 +84,10 @@ rules:
     resources: [namespaces]
     resourceNames: ["legation-system"]
     verbs: [list, watch, patch]
+  # A new leader reads the audit records, so that it repeats none.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list]
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]

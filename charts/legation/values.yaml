@@ -189,6 +189,56 @@ spire:
   maxEntriesPerTarget: 1000
   # -- How long changes to the list of clusters are gathered before the server is restarted for them.
   restartDelay: 30s
+audit:
+  cloudEvents:
+    # -- An http:// or https:// address that gets each [audit record](audit.md) as a CloudEvent.
+    endpoint: ""
+    # -- A Secret here with the value of the Authorization header in `authorization`, a private CA in `ca.crt`, or both.
+    existingSecret: ""
+notifications:
+  # -- A Secret here in which each key names a destination, and holds its Apprise URL. See [Notifications](notifications.md).
+  existingSecret: ""
+  # -- What goes where, each as `{to, types, namespaces, selector}`. With no routes, every destination gets everything.
+  routes: []
+rbac:
+  # -- Add [what is safe there](roles.md#the-built-in-roles) to Kubernetes' roles view, edit and admin.
+  aggregate: true
+console:
+  # -- Serve [the console](console.md#share-it-with-a-team) to a team, from a Deployment that has no rights of its own.
+  enabled: false
+  # -- The address at which people open it. It must be https://, unless it is a forwarded port of localhost.
+  url: ""
+  # -- Its port in the pod.
+  port: 8080
+  # -- How long a login lasts at most.
+  sessionTTL: 8h
+  # -- Let people log in by pasting a token of the hub's.
+  tokenLogin: true
+  oidc:
+    # -- An OpenID Connect issuer whose ID tokens the hub's API server accepts.
+    issuer: ""
+    # -- The client, which must be an audience that the API server accepts. Its redirect URI is console.url with `/callback`.
+    clientID: ""
+    # -- A Secret here with the client's secret in `clientSecret`, and any private CA of the issuer in `ca.crt`.
+    existingSecret: ""
+    # -- The scopes to ask for. With offline_access, a login outlasts its first ID token.
+    scopes: [openid, email, profile, offline_access]
+  tls:
+    # -- A Secret with the tls.crt and tls.key that the Ingress serves.
+    existingSecret: ""
+  ingress:
+    # -- Make an Ingress for the host in console.url. The pod itself serves plain HTTP.
+    enabled: false
+    # -- The IngressClass.
+    className: ""
+    # -- Annotations for the Ingress.
+    annotations: {}
+  # -- More environment variables, such as HTTPS_PROXY and NO_PROXY.
+  extraEnv: []
+  # -- The container's requests and limits. Each open view holds a copy of what its user may list.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
 webhook:
   # -- The webhook's port in the pod.
   port: 9443

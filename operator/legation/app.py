@@ -10,6 +10,7 @@ from legation import __version__, handlers
 from legation.admission.certificate import Certificate
 from legation.admission.webhook import Webhook
 from legation.api import times
+from legation.audit import feature as audit
 from legation.changes import feature as changes
 from legation.credentials import feature as credentials
 from legation.delivery import feature as delivery
@@ -38,7 +39,8 @@ def set_up_features(hub: Hub, settings: Settings) -> tuple[list[Feature[Any]], I
     """Admission rules are checked in this order. Delivery's come first, since they bound the size of a Target."""
     attested_only = settings.spire is not None and settings.spire.require_attestation
     trust_feature = trust.setup(hub, settings.gateway, attested_only=attested_only)
-    spire_feature = spire.setup(hub, settings.spire, installation := trust_feature.provides)
+    audit_feature = audit.setup(hub, settings.audit)
+    spire_feature = spire.setup(hub, settings.spire, installation := trust_feature.provides, audit_feature.provides)
     hosts_feature = hosts.setup(hub, settings.hosts, installation, attestation := spire_feature.provides)
     callers, (availability, cloud_logins) = Callers(hub, installation, attestation), hosts_feature.provides
     runs_feature = runs.setup(
@@ -55,6 +57,8 @@ def set_up_features(hub: Hub, settings: Settings) -> tuple[list[Feature[Any]], I
         hosts_feature,
         runs_feature,
         changes_feature,
+        audit_feature,
+        audit.setup_notifications(hub, settings.audit),
         gateway.setup(hub, installation, attestation, callers, runs_feature.provides, changes_feature.provides),
     ], installation
 

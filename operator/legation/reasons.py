@@ -272,7 +272,7 @@ class Reason(StrEnum):
     REACHABLE = "Reachable"
     """Registry: It answers and accepts the login. This is checked every minute."""
     READ_REFUSED = "ReadRefused"
-    """ClusterChange: Correct the step, or the read-only login's rights."""
+    """ClusterChange: Correct the step, or the rights of the login that the message names."""
     READABLE = "Readable"
     """AgentHostClass: Every subnet can be read."""
     READING_INVENTORY = "ReadingInventory"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, get_origin
 
+from legation.audit.settings import AuditSettings
 from legation.changes.settings import ChangeSettings
 from legation.credentials.settings import HubAccess
 from legation.hosts.settings import HostSettings
@@ -38,6 +39,7 @@ class Settings:
     runs: RunSettings
     changes: ChangeSettings
     spire: SpireSettings | None
+    audit: AuditSettings
 
 
 _READERS: dict[str, Callable[..., Any]] = {
@@ -48,6 +50,7 @@ _READERS: dict[str, Callable[..., Any]] = {
     "runs": RunSettings.from_flags,
     "changes": ChangeSettings.from_flags,
     "spire": SpireSettings.from_flags,
+    "audit": AuditSettings.from_flags,
 }
 """For each field of `Settings`, what makes it. A parameter that is annotated with a help text is a flag."""
 

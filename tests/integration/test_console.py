@@ -26,7 +26,7 @@ def test_a_day_on_call(hub, world, tmp_path):
         world.report(token)
         world.target("warehouse", access={"adminLoginSecretRef": {"name": "admin"}})
         press(page, f"Rotate {space}/edge")  # which appears without a reload
-        expect(page.locator("#rotation")).to_contain_text("1 of 2 Targets hold only their newest")
+        expect(page.locator("#rotating")).to_contain_text("1 of 2 Targets hold only their newest")
         press(page, f"Revoke {space}/warehouse")
         expect(page.locator("#trouble")).to_contain_text("Revoked")
         assert world.token(serial=2) not in page.content() and token not in page.content()
@@ -43,7 +43,7 @@ def test_a_day_on_call(hub, world, tmp_path):
         place.select_option("local")
         page.locator("#name").fill("Not Valid")
         press(page, "Deploy")
-        expect(page.locator("#error")).to_contain_text("Not Valid")
+        expect(page.locator("#error")).to_contain_text("Use lower-case letters")
         page.locator("#name").fill("shop-vpc")
         press(page, "Give me the YAML")
         assert yaml.safe_load(page.locator("#yaml").inner_text())["spec"] == {
@@ -53,6 +53,9 @@ def test_a_day_on_call(hub, world, tmp_path):
         assert world.api.names("AgentHost") == []
         look(page, "full-deploy")
         press(page, "Deploy")
+        expect(page.locator("#state")).to_contain_text("Online")
+        look(page, "full-host")
+        follow(page, "Hosts")
         expect(page.locator("#hosts")).to_contain_text("Online")
         expect(page.locator("#routes")).to_contain_text("10.20.0.0/16")
 
@@ -118,10 +121,13 @@ def test_a_day_on_call(hub, world, tmp_path):
         for words in ("+  replicas: 4", MARKUP, r"\x1b[2J"):
             expect(main).to_contain_text(words)
         look(page, "full-change")
+        stale = {"do": "approve", "uid": world.api.get("ClusterChange", "fix")["metadata"]["uid"]}
         world.api.delete("ClusterChange", "fix")
         shop.propose("fix", shop.scale(3))
-        press(page, "Approve")
-        expect(page.locator("#error")).to_contain_text("was replaced")
+        expect(page.locator("#replaced")).to_be_visible()
+        expect(page.get_by_role("button", name="Approve")).to_be_hidden()
+        assert "was replaced" in requests.post(page.url, stale, headers={"Origin": url.rsplit("/", 2)[0]}).text
+        follow(page, "Open the new one")
         press(page, "Approve")
         expect(page.locator("#state")).to_contain_text("Every step is applied")
         follow(page, "Changes", "unwanted")

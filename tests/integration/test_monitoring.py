@@ -228,6 +228,20 @@ CASES = {
         60,
         series("last_leak_timestamp_seconds", 'cloud="aws"', a="-3600x400"),
     ),
+    "LegationAuditRecordsLost": (
+        {"sink": "events"},
+        series("audit_records_lost_total", 'sink="events"', a="0 0 3x20", b="0x20"),
+        5,
+        10,
+        steady("audit_records_lost_total", 'sink="events"', 3),
+    ),
+    "LegationNotificationsFailing": (
+        {"destination": "ops"},
+        series("notifications_total", 'destination="ops",result="failed"', a="0+5x20"),
+        20,
+        30,
+        series("notifications_total", 'destination="ops",result="failed"', a="0 1x400"),
+    ),
 }
 
 

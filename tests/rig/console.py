@@ -18,10 +18,16 @@ _OFFLINE = ["--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * 
 @contextlib.contextmanager
 def serving(world, *arguments):
     """Yields the address that it prints."""
+    with started(world, *arguments) as (url, _):
+        yield url
+
+
+@contextlib.contextmanager
+def started(world, *arguments):
     command = [*LEGATION, "console", "-n", world.namespace, *arguments]
     with subprocess.Popen(command, env=world.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
-            yield process.stdout.readline().strip()
+            yield process.stdout.readline().strip(), process
         finally:
             process.terminate()
             said = process.stderr.read()
@@ -30,19 +36,33 @@ def serving(world, *arguments):
 
 @contextlib.contextmanager
 def browsing(url):
-    """A tab that agrees to every question. A script's error, a blocked resource or a request elsewhere fails."""
+    with browser(url.removesuffix("fleet")) as open_tab:
+        yield open_tab(url)
+
+
+@contextlib.contextmanager
+def browser(*allowed):
+    """Yields what opens a tab with cookies of its own, which agrees to every question and keeps them in `questions`.
+
+    A script's error, a blocked resource or a request to anywhere but `allowed` fails.
+    """
     needs(program := shutil.which("chromium"), "Chromium")
     with sync_playwright() as playwright:
-        browser, wrong = playwright.chromium.launch(executable_path=program, args=_OFFLINE), []
-        page = browser.new_page(viewport={"width": 1200, "height": 600})
-        page.set_default_timeout(60_000)
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.on("pageerror", lambda error: wrong.append(error))
-        page.on("console", lambda line: "Content Security" in line.text and wrong.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(url.removesuffix("fleet")) or wrong.append(sent.url))
-        page.goto(url)
-        yield page
-        browser.close()
+        chromium, wrong = playwright.chromium.launch(executable_path=program, args=_OFFLINE), []
+
+        def open_tab(url):
+            page = chromium.new_page(viewport={"width": 1200, "height": 600}, ignore_https_errors=True)
+            page.questions = []
+            page.set_default_timeout(60_000)
+            page.on("dialog", lambda dialog: page.questions.append(dialog.message) or dialog.accept())
+            page.on("pageerror", lambda error: wrong.append(error))
+            page.on("console", lambda line: "Content Security" in line.text and wrong.append(line.text))
+            page.on("request", lambda sent: sent.url.startswith(allowed) or wrong.append(sent.url))
+            page.goto(url)
+            return page
+
+        yield open_tab
+        chromium.close()
     assert wrong == []
 
 

@@ -153,13 +153,14 @@ class Hub(Sandbox):
         }
         return World(self.api, os.environ | self.env() | own, self.registry)
 
-    def writes(self, namespace):
-        """Everything that the operator has written there, or tried to."""
+    def writes(self, namespace, *, audit=False):
+        """Everything that the operator has written there, or tried to. Audit records count only with `audit`."""
         entries = (
             json.loads(line) for line in self._audit.read_text().splitlines(keepends=True) if line.endswith("\n")
         )
         objects = ((entry["verb"], entry["objectRef"]) for entry in entries)
-        return [(verb, ref["resource"], ref.get("name")) for verb, ref in objects if ref.get("namespace") == namespace]
+        found = [(verb, ref["resource"], ref.get("name")) for verb, ref in objects if ref.get("namespace") == namespace]
+        return [write for write in found if audit or not (write[2] or "").startswith("legation-audit-")]
 
     def metrics(self):
         return metrics(self.ports["http"])

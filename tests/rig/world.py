@@ -41,7 +41,7 @@ class World:
             if kind["namespaced"] and "deletecollection" in kind["verbs"]:
                 self.api.status_of("DELETE", f"{ours}/namespaces/{self.namespace}/{kind['name']}")
         for kind in ("Secret", "Event"):
-            self.api.status_of("DELETE", self.api.path(kind))
+            self.api.status_of("DELETE", f"{self.api.path(kind)}?labelSelector=app.kubernetes.io/component!=audit")
 
     def legation(self, *arguments, **options):
         return run(*LEGATION, *arguments, env=self.env, **options)
@@ -70,6 +70,18 @@ class World:
             lambda: "yes" in self.kubectl("auth", "can-i", verbs.split()[0], asked, f"--as={name}", check=False).stdout
         )
         return self.api.as_user(name)
+
+    def member(self, name, role):
+        """Somebody with a ClusterRole in the namespace."""
+        ref = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role}
+        self.api.create("RoleBinding", name, roleRef=ref, subjects=[{"kind": "User", "name": name}])
+        eventually(lambda: self.api.as_user(name).status_of("GET", self.api.path("Target")) == 200)
+        return self.api.as_user(name)
+
+    def audit(self, *arguments):
+        """Who did what, and what came of it."""
+        found = json.loads(self.legation("audit", "-n", self.namespace, "-ojson", *arguments).stdout)["items"]
+        return [(record["user"], record["action"], record["outcome"]) for record in found]
 
     def kubeconfig_of(self, user, folder):
         """A file with a token that has the Role that `user` made."""

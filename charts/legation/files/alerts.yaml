@@ -72,3 +72,14 @@
   labels: {severity: warning}
   annotations:
     summary: A sweep of {{ $labels.cloud }} found a resource that no AgentHost owns.
+- alert: LegationAuditRecordsLost
+  expr: sum by (job, sink) (increase(legation_audit_records_lost_total{job="$job"}[1h])) > 0
+  labels: {severity: warning}
+  annotations:
+    summary: Audit records have not reached the sink {{ $labels.sink }}.
+- alert: LegationNotificationsFailing
+  expr: sum by (job, destination) (increase(legation_notifications_total{job="$job", result="failed"}[15m])) > 0
+  for: 20m
+  labels: {severity: warning}
+  annotations:
+    summary: Notifications do not reach the destination {{ $labels.destination }}.

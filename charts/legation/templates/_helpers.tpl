@@ -62,6 +62,27 @@ annotations:
 {{- end }}
 {{- end }}
 
+{{/* Takes `namespaced`, `cluster` or `all`. */}}
+{{- define "legation.kinds" -}}
+{{- $namespaced := "targets, targetreports, registries, componentversions, releases, profiles, releasebindings, referencegrants, agenthosts, changewindows, agentroutes, agentruns, agentrunschedules, clusterchanges, workloadidentities" -}}
+{{- $cluster := "agenthostclasses, agentreleases, agenttrusts" -}}
+{{ get (dict "namespaced" $namespaced "cluster" $cluster "all" (printf "%s, %s" $namespaced $cluster)) . }}
+{{- end }}
+
+{{/* Takes the root and a path of the webhook's server. */}}
+{{- define "legation.clientConfig" -}}
+{{- $root := first . -}}
+clientConfig:
+  {{- if $root.Values.webhook.url }}
+  url: {{ printf "%s/%s" (trimSuffix "/" $root.Values.webhook.url) (last .) | quote }}
+  {{- else }}
+  service:
+    name: {{ include "legation.service" $root | quote }}
+    namespace: {{ $root.Release.Namespace | quote }}
+    path: /{{ last . }}
+  {{- end }}
+{{- end }}
+
 {{/*
 CEL: whether the free-form field of this name needs its size, keys and characters checked. CEL cannot walk one, but a small
 flat map of plain text is certain to pass, and such an object can then be written while the operator is down.

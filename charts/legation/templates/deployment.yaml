@@ -129,6 +129,19 @@ spec:
             {{- fail "spire.requireAttestation needs spire.enabled, or no host could be given a credential" }}
             {{- end }}
             {{- end }}
+            {{- range $flag, $value := dict
+              "audit-url" .Values.audit.cloudEvents.endpoint "audit-secret" .Values.audit.cloudEvents.existingSecret
+              "notification-secret" .Values.notifications.existingSecret
+              "console-url" (.Values.console.enabled | ternary .Values.console.url "")
+            }}
+            {{- with $value }}
+            - {{ printf "--%s=%s" $flag . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.notifications.routes }}
+            {{- $_ := required "notifications.routes needs notifications.existingSecret, which has the destinations" $.Values.notifications.existingSecret }}
+            - {{ printf "--notification-route=%s" (toJson .) | quote }}
+            {{- end }}
             {{- if .Values.hold }}
             - --hold
             {{- end }}

@@ -99,7 +99,56 @@ spec:
     - expression: object == null || dyn(object).?type.orValue('') != 'kubernetes.io/service-account-token'
       message: the operator may not ask for another ServiceAccount's token through a Secret
       reason: Forbidden
-{{- range list "revocation" "reports" "operator" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .Release.Name }}-audit
+  {{- include "legation.kept" . | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchLabels: {app.kubernetes.io/managed-by: legation, app.kubernetes.io/component: audit}
+    resourceRules:
+      - {apiGroups: ["", events.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [events]}
+  validations:
+    - expression: >-
+        request.operation == 'CREATE' ? request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}' :
+        request.operation == 'DELETE' && dyn(namespaceObject.metadata).?deletionTimestamp.hasValue()
+      message: this Event is an audit record, which only Legation writes, and which goes only when it expires
+      reason: Forbidden
+---
+{{- /* RBAC cannot tell a patch of an annotation from one of the spec, so the verb `operate` marks who may do only the first. */}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .Release.Name }}-orders
+  {{- include "legation.kept" . | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [solar.opendefense.cloud], apiVersions: ["*"], operations: [UPDATE], resources: [targets, agenthosts, releases]}
+  matchConditions:
+    - name: not-by-the-operator
+      expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}'
+  variables:
+    - name: new
+      expression: dyn(object).?spec.orValue({})
+    - name: old
+      expression: dyn(oldObject).?spec.orValue({})
+  validations:
+    - expression: >-
+        (['labels', 'finalizers', 'ownerReferences'].all(part, dyn(object.metadata)[?part] == dyn(oldObject.metadata)[?part]) &&
+        ['target-credential', 'spire-agent'].map(name, 'solar.opendefense.cloud/' + name).all(name,
+        object.metadata.?annotations[?name] == oldObject.metadata.?annotations[?name]) &&
+        [variables.new, variables.old].all(spec, spec.all(field,
+        field in ['suspend', 'agentReleaseRef'] || variables.new[?field] == variables.old[?field]))) ||
+        !authorizer.requestResource.check('operate').allowed() || authorizer.requestResource.check('update').allowed()
+      message: your role may give this object orders, and may not edit it; that needs the verb update, which the administrator role has
+      reason: Forbidden
+{{- range list "revocation" "reports" "operator" "audit" "orders" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

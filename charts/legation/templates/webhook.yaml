@@ -1,6 +1,7 @@
 {{- /*
 Each kind, and the writes to it that the operator must see. Status, finalizers, labels and the revocation annotation
-match none of these, and deletion is not asked about, so a dead operator blocks no revocation and no deletion.
+match none of these, and deletion is not asked about, so a dead operator blocks no revocation and no deletion. The
+audit's webhooks, in _audit.tpl, see those too, and let them through if there is no answer.
 */}}
 {{- $spec := "(oldObject == null || object.?spec != oldObject.?spec)" }}
 {{- $annotation := "metadata.?annotations[?'solar.opendefense.cloud/target-credential']" }}
@@ -51,21 +52,12 @@ metadata:
 webhooks:
   {{- range $name, $condition := $hooks }}
   {{- $plural := trimPrefix "warnings." $name }}
-  {{- $path := eq $type "Mutating" | ternary "stamp" $plural }}
   - name: {{ $name }}.solar.opendefense.cloud
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: {{ eq $name $plural | ternary "Fail" "Ignore" }}
     timeoutSeconds: {{ eq $name $plural | ternary 10 3 }}
-    clientConfig:
-      {{- if $.Values.webhook.url }}
-      url: {{ printf "%s/%s" (trimSuffix "/" $.Values.webhook.url) $path | quote }}
-      {{- else }}
-      service:
-        name: {{ include "legation.service" $ | quote }}
-        namespace: {{ $.Release.Namespace | quote }}
-        path: /{{ $path }}
-      {{- end }}
+    {{- include "legation.clientConfig" (list $ (eq $type "Mutating" | ternary "stamp" $plural)) | nindent 4 }}
     rules:
       - apiGroups: [solar.opendefense.cloud]
         apiVersions: [v1alpha1]
@@ -74,6 +66,9 @@ webhooks:
     matchConditions:
       - name: needs-checking
         expression: {{ $condition | replace "\n" " " | quote }}
+  {{- end }}
+  {{- if eq $type "Mutating" }}
+  {{- include "legation.auditWebhooks" $ | nindent 2 }}
   {{- end }}
 {{- end }}
 {{- if .Values.webhook.certManager.enabled }}

@@ -1,6 +1,7 @@
 """The admission webhook's server. The chart's `matchConditions` keep away every write that needs no rule."""
 
 import asyncio
+import base64
 import contextlib
 import logging
 import ssl
@@ -10,14 +11,16 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import kopf
+import orjson
 from aiohttp import web
 from pydantic import ValidationError
 
 from legation.admission.refusals import AdmissionError
-from legation.api.base import Object
+from legation.api.base import Json, Object
 from legation.errors import Failure
 from legation.hub.author import Author
-from legation.hub.feature import Mutation, Rule
+from legation.hub.feature import Mutation, Observer, Rule
+from legation.kube import answers
 from legation.kube.client import Client
 
 log = logging.getLogger(__name__)
@@ -34,7 +37,11 @@ _REASONS = {400: "BadRequest", 403: "Forbidden"}
 
 class Webhook:
     def __init__(
-        self, client: Client, rules: Sequence[Rule[Any] | Mutation[Any]], tls: ssl.SSLContext, address: tuple[str, int]
+        self,
+        client: Client,
+        rules: Sequence[Rule[Any] | Mutation[Any] | Observer],
+        tls: ssl.SSLContext,
+        address: tuple[str, int],
     ) -> None:
         """The rules for one kind are checked in the order given, and the first refusal counts."""
         self._client = client
@@ -87,13 +94,18 @@ class Webhook:
     async def serve(self, review: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
         """Kopf's own server closes its port to change a certificate, takes only 1 MB, and gives kubectl no reason."""
         first_used: WeakKeyDictionary[object, float] = WeakKeyDictionary()  # by the task that serves a connection
+        observers = {rule.path: rule for rule in self._rules if isinstance(rule, Observer)}
 
         async def answer(request: web.Request) -> web.Response:
+            reply: Any
             try:
-                reply: Any = await review(await request.json(), webhook=request.match_info["id"])
+                if observer := observers.get(request.match_info["id"]):
+                    reply = _observed(observer, answers.parse(await request.read()))
+                else:
+                    reply = await review(await request.json(), webhook=request.match_info["id"])
+                    self._asked_at = monotonic()
             except Exception:  # anyone in the cluster can reach this port, with anything
                 raise web.HTTPBadRequest(text="not an AdmissionReview of one of Legation's kinds") from None
-            self._asked_at = monotonic()
             if (status := reply["response"].get("status")) and status["code"] in _REASONS:
                 status["reason"] = _REASONS[status["code"]]
             response = web.json_response(reply)
@@ -113,6 +125,16 @@ class Webhook:
         finally:
             self._listening = False
             await runner.cleanup()
+
+
+def _observed(observer: Observer, review: Json) -> Json:
+    """This is answered without Kopf, whose handlers cannot write into the API server's audit log."""
+    answer, response = observer.answer(review["request"]), {"uid": review["request"]["uid"], "allowed": True}
+    if answer.patch:
+        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(answer.patch)).decode()}
+    if answer.audit_id:
+        response["auditAnnotations"] = {"id": answer.audit_id}
+    return {"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response}
 
 
 def _parsed(kind: type[Object], old: Any) -> Object | None:

@@ -50,6 +50,10 @@ WRITTEN_BY = f"{GROUP}/written-by"
 APPROVAL_REQUEST = f"{GROUP}/approval-request"
 ROLLBACK_REQUEST = f"{GROUP}/rollback-request"
 
+# On any kind, the ID of the last audit record. On that record's Event, the record itself.
+AUDIT_ID = f"{GROUP}/audit-id"
+AUDIT_RECORD = f"{GROUP}/audit-record"
+
 # On a ComponentVersion that was discovered: its Registry, repository and tag.
 DISCOVERED_FROM = f"{GROUP}/discovered-from"
 

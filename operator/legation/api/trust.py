@@ -6,11 +6,13 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field
 
 from legation.api.base import LABEL, READY, Column, Key, LocalRef, Model, Reconciled, Status
+from legation.reasons import Reason
 
 DEFAULT: Key = ("", "default")
 Phase = Literal["Stable", "Distributing", "Switching", "Retiring"]
 PHASES = get_args(Phase)
 MAX_SHOWN = 100
+_STILL_COUNTED = Reason.URL_CHANGED, Reason.NOT_OUR_CA, Reason.NO_GATEWAY
 
 
 class AgentTrustSpec(Model):
@@ -81,6 +83,14 @@ class AgentTrustStatus(Status):
     """The digest that a host started now would report."""
     gateway: GatewayAccess | None = None
     """How the CLI reaches the gateway."""
+    lease: str | None = None
+    """The operator's Lease, as NAMESPACE/NAME, by which the CLI and the console tell whether it runs."""
+
+    @property
+    def is_current(self) -> bool:
+        """While the trust cannot be worked out, as when its Secret is missing, the rest is what was last known."""
+        ready = self.condition("Ready")
+        return ready is not None and (ready.holds or ready.reason in _STILL_COUNTED)
 
 
 class AgentTrust(Reconciled):

@@ -22,6 +22,7 @@ from legation.reasons import Reason
 
 _HEADING = 3  # the lines of a unified diff before its first change
 _WHEN_CARRIED_OUT = "(the time at which it is carried out)"
+_READER, _CHANGER = "read-only login", "changes login"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ async def preview(login: Login, steps: Sequence[Step], change_id: str) -> tuple[
     previews, patched = [], dict[str, Json]()
     async with Remote(login.server, login.ca, login.token) as cluster:
         for step in steps:
-            subject, found = step.subject, await _read(cluster, step.subject)
+            subject, found = step.subject, await _read(cluster, step.subject, _READER)
             if bool(found) == (subject.verb == "create"):
                 raise Stalled(Reason.PREVIEW_FAILED, f"{subject}: it {'exists already' if found else 'does not exist'}")
             request = _request(step, found, change_id, _WHEN_CARRIED_OUT)
@@ -114,7 +115,7 @@ async def execute(
 
 async def _rehearse(cluster: Remote, step: Step, seen: Preview, change_id: str) -> _Request:
     subject = step.subject
-    found = await _read(cluster, subject) if subject.verb != "create" else {}
+    found = await _read(cluster, subject, _CHANGER) if subject.verb != "create" else {}
     if found.get("metadata", {}).get("uid", "") != seen.uid or _digest(found) != seen.digest:
         raise Stalled(Reason.OBJECT_CHANGED, f"{subject}: it has been replaced, deleted or edited since the preview")
     request = _request(step, found, change_id, times.stamp(times.now()))
@@ -155,13 +156,13 @@ def _request(step: Step, found: Json, change_id: str, now: str) -> _Request:
     return _Request("PATCH", path, {**patch, "metadata": {**patch.get("metadata", {}), **own}})
 
 
-async def _read(cluster: Remote, subject: Subject) -> Json:
+async def _read(cluster: Remote, subject: Subject, login: str) -> Json:
     try:
         found = await cluster.request("GET", _resource(subject.kind).path(subject.namespace, subject.name))
     except ApiError as error:
         if error.status == 404:
             return {}
-        raise _blocked(subject, error, Reason.READ_REFUSED) from None
+        raise _blocked(subject, error, Reason.READ_REFUSED, login) from None
     if not all(isinstance(found.get(part, {}), dict) for part in ("metadata", "spec")):
         raise Stalled(Reason.READ_REFUSED, f"{subject}: the server's answer is not such an object")
     return found
@@ -171,10 +172,13 @@ def _resource(kind: str) -> Resource:
     return Resource(KINDS[kind][0], kind, KINDS[kind][1])
 
 
-def _blocked(subject: Subject, error: ApiError, reason: str) -> Blocked:
+def _blocked(subject: Subject, error: ApiError, reason: str, login: str = _CHANGER) -> Blocked:
     if error.status == 401:
-        return Stalled(Reason.LOGIN_REJECTED, f"{subject}: the cluster no longer accepts the login's token; replace it")
-    message = f"{subject}: {masked(str(error)[:900])}"
+        return Stalled(Reason.LOGIN_REJECTED, f"{subject}: the cluster no longer accepts the {login}; replace it")
+    message = f"{subject}: {masked(str(error)[:700])}"
+    if error.status == 403 and " cannot " in message:  # RBAC's words, and not a quota's or a policy's
+        flag = " --read-only" * (login == _READER)
+        message += f". That is the {login}; `legation change login{flag}` prints the rights that it needs"
     return Waiting(Reason.CLUSTER_UNREACHABLE, message) if error.status == 0 else Stalled(reason, message)
 
 

@@ -32,6 +32,14 @@ class Format(StrEnum):
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print it.")]
 
 
+class ManifestFormat(StrEnum):
+    YAML = "yaml"
+    JSON = "json"
+
+
+ManifestOutput = Annotated[ManifestFormat, typer.Option("--output", "-o", help="How to print it.")]
+
+
 def run(work: Coroutine[Any, Any, T]) -> T:
     import asyncio
 
@@ -78,5 +86,18 @@ def print_items(items: Sequence[dict[str, Any]], output: Format, columns: Mappin
         typer.echo("\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
-def print_manifests(objects: Iterable[dict[str, Any]]) -> None:
-    typer.echo(manifests(objects), nl=False)
+def print_manifests(objects: Iterable[dict[str, Any]], output: ManifestFormat = ManifestFormat.YAML) -> None:
+    if output is ManifestFormat.JSON:
+        print_document({"apiVersion": "v1", "kind": "List", "items": list(objects)}, Format.JSON)
+    else:
+        typer.echo(manifests(objects), nl=False)
+
+
+def print_yaml(text: str, output: ManifestFormat) -> None:
+    """One document that is YAML already."""
+    import yaml
+
+    if output is ManifestFormat.JSON:
+        print_document(yaml.safe_load(text), Format.JSON)
+    else:
+        typer.echo(text, nl=not text.endswith("\n"))

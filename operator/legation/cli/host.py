@@ -106,10 +106,8 @@ def upgrade(
     context: Context = None,
 ) -> None:
     """Set agentReleaseRef, and so upgrade agents in place. The hub goes in batches, and halts at the first failure."""
-    import secrets
-
-    from legation.api import keys
     from legation.api.host import AgentHost, AgentRelease
+    from legation.client.commands import upgrade
     from legation.hub.resources import resource_of
 
     selection = Selection(names, selector, every, namespace, everywhere)
@@ -119,13 +117,7 @@ def upgrade(
             if not to or await client.get(resource_of(AgentRelease), ("", to)) is None:
                 raise Failure(f"there is no AgentRelease {to!r}; see `kubectl get agentreleases`")
             hosts = await selection.some(client, AgentHost)
-            marks = {
-                keys.UPGRADE: (attempt := secrets.token_hex(4)),
-                keys.ALLOW_DOWNGRADE: to if allow_downgrade else None,
-            }
-            for host in hosts:
-                patch = {"metadata": {"annotations": marks}, "spec": {"agentReleaseRef": {"name": to}}}
-                await client.patch(resource_of(AgentHost), host.key, patch)
+            attempt = await upgrade(client, hosts, to, allow_downgrade=allow_downgrade)
             return not wait or await _follow(client, selection, hosts, attempt)
 
     if not run(order()):

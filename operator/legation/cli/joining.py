@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from legation.api import conditions, names
 from legation.api.base import Json, Key
 from legation.api.kubeconfig import RECIPIENT_KEY, RECIPIENT_SECRET, RECIPIENT_TARGET
-from legation.api.registry import RegistrySpec
+from legation.api.registry import Registry, RegistrySpec
 from legation.api.release import Release
 from legation.api.target import Target
 from legation.cli.common import fetch
@@ -74,6 +74,16 @@ def incomplete(target: Target) -> str | None:
         f"The Target's charts are not complete ({rendered.reason}). A cluster that is joined as another Target would "
         "uninstall what they lack, so there, wait until this one is Ready."
     )
+
+
+async def registry_of(client: Client, target: Target) -> RegistrySpec:
+    if target.registry_key is None:
+        raise Failure(
+            f"Target {target.key[1]} has no spec.renderRegistryRef; set one, or use `legation target kubeconfig`"
+        )
+    if (body := await client.get(resource_of(Registry), target.registry_key)) is None:
+        raise Failure(f"Registry {'/'.join(target.registry_key)} does not exist; create it first")
+    return Registry.model_validate(body).spec
 
 
 async def annotated_releases(client: Client, target: Target) -> Sequence[Release]:

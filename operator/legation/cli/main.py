@@ -8,6 +8,7 @@ import typer
 
 from legation import __version__
 from legation.cli import (
+    audit,
     change,
     commands,
     console,
@@ -30,12 +31,14 @@ from legation.errors import Failure
 app = typer.Typer(
     help="Posts agents where a hub cannot reach, keeps their identity fresh, and takes it back.",
     no_args_is_help=True,
+    rich_markup_mode=None,  # or it would take the brackets of `HOST[:PORT][/PATH]` for markup
     pretty_exceptions_enable=False,  # it would print local variables, and tokens with them
 )
 app.command()(sandbox.demo)
 app.add_typer(sandbox.app, name="sandbox")
 app.command()(publish.publish)
 app.command()(status.status)
+app.command()(audit.audit)
 app.command()(doctor.doctor)
 app.command()(console.console)
 app.add_typer(commands.group("rotate", "Replace agents' credentials, with no request failed."), name="rotate")
@@ -51,6 +54,7 @@ app.add_typer(spire.app, name="spire")
 app.add_typer(serve.agent, name="agent")
 identity.add_options(app)
 app.command()(operator.operator)
+app.command()(console.console_server)
 
 
 def _show_version(wanted: bool) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from legation import image_names
-from legation.cli.common import print_manifests, run
+from legation.cli.common import ManifestFormat, ManifestOutput, print_manifests, run
 from legation.errors import Failure
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ def publish(
         str | None, typer.Option(help="Log in as this user, with the password on standard input.")
     ] = None,
     spire_agent: Annotated[bool, typer.Option(help="Publish the SPIRE agent's chart instead.")] = False,
+    output: ManifestOutput = ManifestFormat.YAML,
 ) -> None:
     """Push the agent's chart, and print its ComponentVersion, Release and Profile.
 
@@ -74,7 +75,7 @@ def publish(
     if image_pull_secret:
         values["imagePullSecrets"] = [{"name": secret} for secret in image_pull_secret]
     artifact = {"repository": f"{host}/{repository}", "tag": version, "insecure": plain_http}
-    print_manifests(_objects(name, artifact, values, namespace))
+    print_manifests(_objects(name, artifact, values, namespace), output)
 
 
 def _login(host: str, username: str | None) -> "Login | None":

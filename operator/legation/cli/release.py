@@ -151,6 +151,7 @@ def diff(
     name: Name,
     before: Annotated[int | None, typer.Argument(help="Defaults to the last one before that passed.")] = None,
     after: Annotated[int | None, typer.Argument(help="Defaults to the newest.")] = None,
+    output: Output = Format.TABLE,
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -160,7 +161,11 @@ def diff(
 
     release = _with_release(name, namespace, kubeconfig, context, _itself)
     after = after or release.status.revision or releases.wanted(release)
-    _print_diff(release, releases.earlier(release, after) if before is None else before, after)
+    before = releases.earlier(release, after) if before is None else before
+    if output is Format.TABLE:
+        _print_diff(release, before, after)
+    else:
+        print_document({"before": before, "after": after, "diff": releases.diff(release, before, after)}, output)
 
 
 def _print_diff(release: "Release", before: int | None, after: int) -> None:

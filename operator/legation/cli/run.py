@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from legation.cli import following
-from legation.cli.common import Context, Kubeconfig, Namespace, connect, fetch, printable, run
+from legation.cli.common import (
+    Context,
+    Format,
+    Kubeconfig,
+    Namespace,
+    Output,
+    connect,
+    fetch,
+    print_document,
+    printable,
+    run,
+)
 from legation.cli.following import Follow
 from legation.cli.playbook import playbook
 from legation.errors import Failure
@@ -25,16 +36,26 @@ Name = Annotated[str, typer.Argument(help="The AgentRun's name.")]
 def logs(
     name: Name,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run has ended.")] = False,
+    output: Output = Format.TABLE,
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Print a run's output. This needs `get` on ConfigMaps."""
     from legation.api.run import AgentRun
+    from legation.client.run_output import OutputReader
+
+    if follow and output is not Format.TABLE:
+        raise Failure(f"--follow cannot go with -o {output}, which prints one document")
 
     async def read() -> None:
         async with await connect(kubeconfig, context) as client:
-            await following.show(client, await fetch(client, AgentRun, namespace, name), follow=follow)
+            subject = await fetch(client, AgentRun, namespace, name)
+            if output is Format.TABLE:
+                await following.show(client, subject, follow=follow)
+                return
+            text = "".join([chunk async for chunk in OutputReader(client, subject).more(subject)])
+            print_document({"phase": subject.status.phase, "output": text}, output)
 
     run(read())
 
@@ -80,13 +101,17 @@ def retry(
 def show(
     name: Name,
     save: Annotated[Path | None, typer.Option(help="Write the project that was sent with it to this tar.gz.")] = None,
+    output: Output = Format.TABLE,
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Show what a run would do and who has decided it, or how it ended."""
     subject, shown = run(_look_up(name, namespace, kubeconfig, context))
-    _print(subject, shown)
+    if output is Format.TABLE:
+        _print(subject, shown)
+    else:
+        print_document(subject.wire() | {"files": shown.files, "output": shown.output}, output)
     if save is not None:
         if not shown.archive:
             raise Failure("only a run that awaits approval, and was sent with a project, has one to save")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from legation.cli.common import ManifestFormat, ManifestOutput, print_yaml
 from legation.errors import Failure
 
 agent = typer.Typer(help="Run an agent.", no_args_is_help=True)
@@ -116,8 +117,10 @@ def once(config: Annotated[Path, typer.Option()], via: str = "") -> None:
 
 
 @agent.command()
-def check_policy(file: Annotated[Path, typer.Argument(help="A policy.yaml.")]) -> None:
+def check_policy(
+    file: Annotated[Path, typer.Argument(help="A policy.yaml.")], output: ManifestOutput = ManifestFormat.YAML
+) -> None:
     """Print a host agent's policy as the agent reads it."""
     from legation.protocol.policy import Policy
 
-    typer.echo(Policy.read(file).text(), nl=False)
+    print_yaml(Policy.read(file).text(), output)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from legation.cli.common import Context, Format, Kubeconfig, Output, connect, print_items, run
+from legation.cli.common import Context, Format, Kubeconfig, Output, connect, print_document, print_items, run
 from legation.cli.serve import POD_ACCOUNT, AccountDir, serve
 from legation.errors import Failure
 
@@ -56,9 +56,15 @@ def entries(
 
 
 @app.command()
-def bundle(kubeconfig: Kubeconfig = None, context: Context = None, via: Via = None) -> None:
+def bundle(
+    output: Output = Format.TABLE, kubeconfig: Kubeconfig = None, context: Context = None, via: Via = None
+) -> None:
     """Print the trust domain's certificates, as PEM."""
-    typer.echo(_ask("bundle", kubeconfig, context, via)[0]["certificates"], nl=False)
+    certificates = _ask("bundle", kubeconfig, context, via)[0]["certificates"]
+    if output is Format.TABLE:
+        typer.echo(certificates, nl=False)
+    else:
+        print_document({"certificates": certificates}, output)
 
 
 @app.command()
@@ -116,6 +122,7 @@ def clusters(
         Path | None,
         typer.Option(file_okay=False, help="Write the kubeconfigs here. This needs `get` on their Secrets."),
     ] = None,
+    output: Output = Format.TABLE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -148,7 +155,11 @@ def clusters(
 
     typer.echo("warning: SPIRE lets a cluster in this list choose any ID. Add only those that you run.", err=True)
     blocks = textwrap.indent("".join(psat.block(target, folder.rstrip("/")) for target in run(gather())), " " * 6)
-    typer.echo(f'NodeAttestor "k8s_psat" {{\n  plugin_data {{\n    clusters = {{\n{blocks}    }}\n  }}\n}}')
+    section = f'NodeAttestor "k8s_psat" {{\n  plugin_data {{\n    clusters = {{\n{blocks}    }}\n  }}\n}}'
+    if output is Format.TABLE:
+        typer.echo(section)
+    else:
+        print_document({"configuration": section}, output)
 
 
 def _write_secret(path: Path, content: bytes) -> None:

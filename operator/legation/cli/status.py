@@ -1,6 +1,6 @@
 """`legation status`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +11,7 @@ from legation.cli.common import (
     Namespace,
     Output,
     connect,
+    namespace_of,
     print_document,
     print_items,
     run,
@@ -18,7 +19,12 @@ from legation.cli.common import (
 from legation.cli.selection import Everywhere, Selection, Selector
 from legation.errors import Failure
 
+if TYPE_CHECKING:
+    from legation.api.base import Reconciled
+    from legation.kube.client import Client
+
 _ROWS = 20
+_SILENT_LEADER_SECONDS = 15
 _SECTIONS = {
     "trouble": ("Trouble", "kind name reason message"),
     "targets": ("Targets", "name reason agent tokens"),
@@ -35,20 +41,25 @@ def status(
     selector: Selector = None,
     namespace: Namespace = None,
     everywhere: Everywhere = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 1 if there is trouble, or if you may not see whether there is.")
+    ] = False,
+    grace: Annotated[str, typer.Option(help="How long a new Target may go without an agent.")] = "10m",
     output: Output = Format.TABLE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Show what is in trouble, which agents and Releases exist, what waits, and what expires next."""
+    from legation.api import times
+    from legation.api.base import Reconciled
+    from legation.api.kinds import KINDS
+    from legation.client.overview import overview
+    from legation.kube.client import ApiError
+
     selection = Selection(None, selector, selector is None, namespace, everywhere)
+    patience = times.duration_setting("--grace", grace, "0s", "87600h")
 
     async def look() -> dict[str, Any]:
-        from legation.api import times
-        from legation.api.base import Reconciled
-        from legation.api.kinds import KINDS
-        from legation.client.overview import overview
-        from legation.kube.client import ApiError
-
         objects, unread = list[Reconciled](), []
         async with await connect(kubeconfig, context) as client:
             for kind in (kinds := [kind for kind in KINDS if issubclass(kind, Reconciled)]):
@@ -60,18 +71,41 @@ def status(
                     unread.append(kind.plural)
                     if len(unread) == len(kinds):
                         raise Failure(f"you may list nothing that this shows. {error}") from None
-        return {**overview(objects, times.now()), "forbidden": unread}
+            doubts = await _doubts(client, "" if everywhere else namespace_of(client, namespace), objects, unread)
+        found = overview(objects, times.now(), patience)
+        return {**found, "trouble": [*doubts, *found["trouble"]], "forbidden": unread}
 
     found = run(look())
     if output is Format.TABLE:
         _print(found, namespaces=everywhere)
     else:
         print_document(found, output)
+    if check and (found["trouble"] or any(kind.namespaced and kind.plural in found["forbidden"] for kind in KINDS)):
+        raise typer.Exit(1)
+
+
+async def _doubts(client: "Client", namespace: str, objects: list["Reconciled"], unread: list[str]) -> list[Any]:
+    """Trouble that makes the rest doubtful. If the operator's Lease cannot be read, that is added to `unread`."""
+    from legation.api.trust import AgentTrust
+    from legation.client import standing
+
+    rows = []
+    if namespace and await standing.is_missing(client, namespace):
+        rows.append(("Namespace", "", namespace, "NotFound", "It does not exist; see `kubectl get namespaces`."))
+    lease = standing.lease_of(next((one for one in objects if isinstance(one, AgentTrust)), None))
+    if lease is None or (renewal := await standing.last_renewal(client, lease)) is None:
+        unread.append("leases")
+    elif renewal.age.total_seconds() > _SILENT_LEADER_SECONDS:
+        rows.append(("Lease", *lease, "NoLeader", standing.NO_LEADER))
+    return [dict(zip(("kind", "namespace", "name", "reason", "message"), row, strict=True)) for row in rows]
 
 
 def _print(found: dict[str, Any], *, namespaces: bool) -> None:
     if not found["trouble"]:
-        typer.secho("No trouble in what you may read." if found["forbidden"] else "No trouble.", fg="green")
+        is_partial = bool(found["forbidden"])
+        typer.secho(
+            "No trouble in what you may read." if is_partial else "No trouble.", fg=None if is_partial else "green"
+        )
     gap = "" if found["trouble"] else "\n"
     for section, (title, keys) in _SECTIONS.items():
         if rows := found[section]:

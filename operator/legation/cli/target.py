@@ -4,21 +4,26 @@ from typing import Annotated
 
 import typer
 
+from legation.cli import onboarding
 from legation.cli.common import (
     Context,
     Format,
     Kubeconfig,
+    ManifestFormat,
+    ManifestOutput,
     Namespace,
     Output,
     connect,
     fetch,
     print_items,
     print_manifests,
+    print_yaml,
     run,
 )
 from legation.errors import Failure
 
 app = typer.Typer(help="Work with a remote cluster.", no_args_is_help=True)
+app.command()(onboarding.add)
 
 Name = Annotated[str, typer.Argument(help="The Target's name.")]
 
@@ -42,6 +47,7 @@ def join(
         str | None,
         typer.Option(help="With --sealed, the agent's namespace on the target. Defaults to that of its Release."),
     ] = None,
+    output: ManifestOutput = ManifestFormat.YAML,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -50,12 +56,11 @@ def join(
 
     from legation.api import times
     from legation.api.base import LABEL
-    from legation.api.registry import Registry, RegistrySpec
+    from legation.api.registry import RegistrySpec
     from legation.api.target import Target
     from legation.cli import delivery_key, joining
     from legation.delivery.encryption import DeliveryKey
     from legation.delivery.joining import first_contact
-    from legation.hub.resources import resource_of
     from legation.protocol import sealing
 
     times.duration_setting("--interval", interval, "1s", "24h")
@@ -69,13 +74,7 @@ def join(
     async def look_up() -> tuple[Target, RegistrySpec, joining.NewKey | DeliveryKey | None]:
         async with await connect(kubeconfig, context) as client:
             target = await fetch(client, Target, namespace, name)
-            if target.registry_key is None:
-                raise Failure(
-                    f"Target {name} has no spec.renderRegistryRef; set one, or use `legation target kubeconfig`"
-                )
-            if (body := await client.get(resource_of(Registry), target.registry_key)) is None:
-                raise Failure(f"Registry {'/'.join(target.registry_key)} does not exist; create it first")
-            registry = Registry.model_validate(body).spec
+            registry = await joining.registry_of(client, target)
             if sealed:  # last, since nothing may fail between this and printing the key
                 agents = await joining.annotated_releases(client, target)
                 pair = joining.new_key(agents, flux_namespace=flux_namespace, asked=agent_namespace)
@@ -89,12 +88,12 @@ def join(
     target, registry, key = run(look_up())
     objects = [] if key_only else first_contact(target, registry, namespace=flux_namespace, interval=interval)
     for line in joining.instructions(target, registry, flux_namespace, key, key_only=key_only):
-        typer.echo(f"# {line}")
+        typer.echo(f"# {line}", err=output is ManifestFormat.JSON)
     if isinstance(key, DeliveryKey):
         objects.insert(0, key.on_cluster(flux_namespace))
     elif key:
         objects[:0] = key.objects(target, flux_namespace)
-    print_manifests(objects)
+    print_manifests(objects, output)
     if warning := joining.incomplete(target):
         typer.echo(warning, err=True)
     if isinstance(key, joining.NewKey):
@@ -107,7 +106,13 @@ def join(
 
 
 @app.command("kubeconfig")
-def credential(name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+def credential(
+    name: Name,
+    output: ManifestOutput = ManifestFormat.YAML,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
     """Print the Target's newest credential. This needs `get` on its Secret."""
     from legation.api import conditions
     from legation.api.target import Target
@@ -126,7 +131,7 @@ def credential(name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig =
                 raise Failure(f"Secret {held.secret_name} is gone; the operator mints another, so try again")
             return content
 
-    typer.echo(run(read()), nl=False)
+    print_yaml(run(read()).decode(), output)
 
 
 @app.command()

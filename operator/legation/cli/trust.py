@@ -36,6 +36,10 @@ def status(output: Output = Format.TABLE, kubeconfig: Kubeconfig = None, context
         print_document(found.wire(), output)
         return
     ready, hosts, clusters = found.condition(conditions.READY), found.agents, found.clusters
+    if not found.is_current:
+        why = ready.message if ready else "The operator has written no status."
+        typer.echo(f"Who has the present trust is unknown. {printable(why)}")
+        return
     lines = {
         "Phase": f"{found.phase}" + (f", since {times.stamp(found.phase_since)}" if found.phase_since else ""),
         "Waiting for": ", ".join(found.waiting_for),

@@ -1,7 +1,7 @@
 """What a person can tell an agent to do: the annotation for it, and how its status shows that it is done."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -11,10 +11,10 @@ from legation.api.base import Object
 from legation.api.host import AgentHost
 from legation.api.report import TargetReport
 from legation.api.target import Target
+from legation.client.standing import user_of
 from legation.hub.at_most_once import Work
 from legation.hub.resources import resource_of
 from legation.kube.client import Client
-from legation.kube.resources import SELF_REVIEWS
 from legation.reasons import Reason
 
 Kind = TypeVar("Kind", bound=WithAgent)
@@ -50,8 +50,20 @@ class Command(Generic[Kind]):
 
 
 async def decide(client: Client, work: Work, annotation: str) -> Work:
-    me = (await client.create(SELF_REVIEWS, {"metadata": {}}))["status"]["userInfo"]["username"]
-    return await _annotated(client, work, annotation, me)
+    return await _annotated(client, work, annotation, await user_of(client))
+
+
+async def upgrade(client: Client, hosts: Iterable[AgentHost], to: str, *, allow_downgrade: bool) -> str:
+    """Returns what `status.handledUpgrade` will show."""
+    attempt = secrets.token_hex(4)
+    marks = {keys.UPGRADE: attempt, keys.ALLOW_DOWNGRADE: to if allow_downgrade else None}
+    for host in hosts:
+        patch = {
+            "metadata": {"uid": host.metadata.uid, "annotations": marks},
+            "spec": {"agentReleaseRef": {"name": to}},
+        }
+        await client.patch(resource_of(AgentHost), host.key, patch)
+    return attempt
 
 
 async def _annotated(client: Client, one: Subject, annotation: str, value: str | None) -> Subject:

@@ -18,13 +18,15 @@ from legation.reasons import Reason
 UNDER_WAY = conditions.UNREMARKABLE | {"Progressing", "Starting", "Stopping"}
 _SECTIONS = "trouble", "targets", "releases", "hosts", "runs", "schedules", "changes", "expiries"
 _RECENT = timedelta(days=1)
+GRACE = timedelta(minutes=10)
+"""How long a new Target may go without an agent, or any object without a status, before that is trouble."""
 
 
-def overview(objects: Sequence[Reconciled], now: datetime) -> dict[str, list[Json]]:
+def overview(objects: Sequence[Reconciled], now: datetime, grace: timedelta = GRACE) -> dict[str, list[Json]]:
     sections: dict[str, list[Json]] = {name: [] for name in _SECTIONS}
     for one in objects:
         named = {"kind": type(one).__name__, "namespace": one.key[0], "name": one.key[1]}
-        for section, row in (*_trouble(one, now), *_rows(one)):
+        for section, row in (*_trouble(one, now), *_overdue(one, now - grace), *_rows(one)):
             stamped = {key: times.stamp(value) for key, value in row.items() if isinstance(value, datetime)}
             sections[section].append(named | row | stamped)
     sections["expiries"].sort(key=lambda row: row["at"])
@@ -51,6 +53,18 @@ def _trouble(one: Reconciled, now: datetime) -> Iterator[tuple[str, Json]]:
             )
     for found in causes.values():
         yield "trouble", {"reason": found.reason, "message": found.message}
+
+
+def _overdue(one: Reconciled, limit: datetime) -> Iterator[tuple[str, Json]]:
+    """What is harmless in a new object, and has lasted since before `limit`."""
+    created = one.metadata.creation_timestamp
+    if not one.status.conditions and created and created < limit:
+        message = "The operator has written no status for it; see `legation doctor`."
+        yield "trouble", {"reason": "NoStatus", "message": message}
+    if isinstance(one, Target) and one.status.agent_credential and not one.revoked:
+        found = one.status.condition(conditions.AGENT_CONNECTED)
+        if found and found.reason == Reason.NEVER_REPORTED and (found.last_transition_time or limit) < limit:
+            yield "trouble", {"reason": found.reason, "message": found.message}
 
 
 def _rows(one: Reconciled) -> Iterator[tuple[str, Json]]:

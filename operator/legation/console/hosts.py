@@ -1,81 +1,80 @@
-"""The page Hosts, and its form for a new one."""
+"""The page Hosts, and each host's own."""
 
-import contextlib
-from datetime import datetime, timedelta
-from itertools import islice, takewhile
+from collections.abc import Callable
+from functools import partial
 
-from legation.api import text, times
+from legation.api import times
 from legation.api.base import Json
-from legation.api.host import AgentHost
-from legation.api.hostclass import AgentHostClass
+from legation.api.host import AgentHost, AgentRelease
 from legation.api.route import AgentRoute
 from legation.api.run import AgentRun
-from legation.api.schedule import Schedule
 from legation.api.window import ChangeWindow
-from legation.client.actions import words
-from legation.console.page import Done, Form, Page, by_key, direct, given, metadata, paged
+from legation.client.commands import upgrade
+from legation.console import calendar, runs
+from legation.console.forms import FieldError, Form, blaming, check_exists, word
+from legation.console.orders import direct
+from legation.console.page import Done, Page, named, same
+from legation.console.tables import Columns, by_key, labels_and_reasons, table
 from legation.console.view import View
-from legation.errors import Blocked
 from legation.hub.resources import resource_of
 
-_A_DAY = timedelta(days=1)
-_PER_DAY = 12
+_HOSTS: Columns = {
+    "Name": by_key,
+    "Phase": lambda host: host.status.phase,
+    "Class": lambda host: host.spec.class_name or "self-hosted",
+    "Identity": lambda host: host.status.identity,
+    "Next up": lambda host: host.status.next_up,
+    "Next down": lambda host: host.status.next_down,
+    "": None,
+}
+_ROUTES: Columns = {
+    "Range": lambda route: route.spec.range,
+    "Host": lambda route: route.spec.agent_host_ref.name,
+    "Cloud": lambda route: (route.spec.location and route.spec.location.cloud) or "on-premises",
+    "Region": lambda route: route.spec.location and route.spec.location.region,
+    "Network": lambda route: route.spec.location and route.spec.location.network,
+}
 
 
-def _day(view: View, begins: datetime) -> list[Json]:
-    """What is open or booked on one day, with one more than is shown if there are more."""
-    ends, entries = begins + _A_DAY, list[Json]()
-    for window in view.all(ChangeWindow):
-        with contextlib.suppress(Blocked):  # Fleet lists it as trouble
-            schedule = Schedule.of(window.spec)
-            starts = takewhile(lambda start: start < ends, schedule.starts_after(begins - schedule.duration))
-            entries += (
-                {"from": max(start, begins), "to": min(start + schedule.duration, ends), "window": window}
-                for start in islice(starts, _PER_DAY + 1)
-            )
-    for run in view.all(AgentRun):
-        if run.status.end_time is None and run.status.not_before and begins <= run.status.not_before < ends:
-            entries.append({"from": run.status.not_before, "run": run})
-    return sorted(entries, key=lambda entry: entry["from"])
+def _stay(view: View) -> Callable[[AgentHost], str]:
+    return partial(calendar.stay, windows=view.all(ChangeWindow), now=times.now())
 
 
 async def _show(view: View, form: Form) -> Json:
-    today = times.now().replace(hour=0, minute=0, second=0, microsecond=0)
+    week, later = calendar.week(view.all(ChangeWindow), view.all(AgentRun), times.now())
+    hosts, unknown = view.all(AgentHost), view.why_unknown
     return {
-        "hosts": paged("hosts", view.all(AgentHost), form, by_key),
-        "routes": paged("routes", view.all(AgentRoute), form, lambda route: f"{by_key(route)} {route.spec.range}"),
-        "week": {(day := today + _A_DAY * ahead): _day(view, day) for ahead in range(7)},
-        "per_day": _PER_DAY,
+        "hosts": table(
+            "hosts", hosts, form, _HOSTS, state="Phase", also=labels_and_reasons, unknown=unknown(AgentHost)
+        ),
+        "routes": table("routes", view.all(AgentRoute), form, _ROUTES, unknown=unknown(AgentRoute)),
+        "week": week,
+        "later": later,
+        "calendar_unknown": unknown(ChangeWindow) or unknown(AgentRun),
+        "stay": _stay(view),
     }
 
 
-async def _show_form(view: View, _: Form) -> Json:
-    places = []
-    for found in view.all(AgentHostClass):
-        networks = {network.subnet: network for network in found.status.networks}
-        if view.everywhere or {"*", view.home} & set(found.spec.allowed_namespaces):
-            places += [
-                {"class": found, "subnet": subnet, "network": networks.get(subnet)} for subnet in found.spec.subnets
-            ]
-    return {"places": places, "windows": view.all(ChangeWindow)}
+async def _show_host(view: View, form: Form) -> Json:
+    host = await named(view, AgentHost, form)
+    own = [run for run in view.all(AgentRun) if (run.key[0], runs.agent_of(run)) == host.key]
+    releases = [release.metadata.name for release in view.all(AgentRelease)]
+    return {"host": host, "runs": runs.listing(view, form, own), "releases": releases, "stay": _stay(view)}
 
 
-async def _deploy(view: View, form: Form) -> Done | Json:
-    class_name, _, subnet = form.get("place", "").partition(" ")
-    window = form.get("window", "").strip()
-    spec = given(
-        className=class_name,
-        subnet=subnet,
-        size=form.get("size", "").strip(),
-        ranges=words(form.get("ranges", "")),
-        lifecycle=window and {"type": "Window", "windowRef": {"name": window}},
-        allowKubernetesWork="kubernetes" in form,
-    )
-    body = resource_of(AgentHost).typed({"metadata": metadata(view, form), "spec": spec})
-    if form.get("do") != "deploy":
-        return {"yaml": text.manifests([body])}
-    made = AgentHost.model_validate(await view.client.create(resource_of(AgentHost), body))
-    return Done(f"{by_key(made)} was created.", "hosts")
+async def _act(view: View, form: Form) -> Done:
+    if (verb := form.get("do")) not in ("upgrade", "delete"):
+        return await direct(view, form)
+    host = await same(view, AgentHost, form)
+    if verb == "delete":
+        await view.client.delete(resource_of(AgentHost), host.key, host.metadata.uid)
+        return Done(f"{by_key(host)} is being deleted. It stays in the list until any VM of its has gone.", "hosts")
+    if not (release := word(form, "release")):
+        raise FieldError("release", "Name the AgentRelease to run.")
+    await check_exists(view, form, "release", AgentRelease)
+    with blaming({"spec.agentReleaseRef": "release"}):
+        await upgrade(view.client, [host], release, allow_downgrade="downgrade" in form)
+    return Done(f"The order to upgrade to {release} is given. The condition Upgraded follows it.")
 
 
-PAGES = {"hosts": Page(_show, direct), "deploy": Page(_show_form, _deploy)}
+PAGES = {"hosts": Page(_show, direct), "host": Page(_show_host, _act)}

@@ -1,12 +1,16 @@
 """The page Identity."""
 
 import re
+from operator import itemgetter
 
 from legation.api.base import Json
 from legation.api.trust import AgentTrust
-from legation.console.page import Done, Form, Page, paged
+from legation.console.forms import Form, sentence
+from legation.console.page import Done, Page
+from legation.console.tables import Columns, table
 from legation.console.view import View
 from legation.errors import Failure
+from legation.protocol import spire_admin
 from legation.protocol.spire_admin import AdminAction
 
 _CLUSTER = re.compile(r"^spiffe://[^/]+/(?:cluster|spire/agent/k8s_psat)/([^/]+)")
@@ -17,6 +21,22 @@ _ACTS: dict[AdminAction, str] = {
     "create-entry": "The entry was created.",
     "delete-entry": "The entry was deleted.",
 }
+_TOPICS: dict[AdminAction, Columns] = {
+    "agents": {
+        "Cluster": itemgetter("cluster"),
+        "ID": itemgetter("id"),
+        "Attestor": itemgetter("attestor"),
+        "Expires": lambda agent: "Banned" if agent["banned"] else agent["expiresAt"],
+        "": None,
+    },
+    "entries": {
+        "Cluster": itemgetter("cluster"),
+        "ID": itemgetter("spiffeID"),
+        "Parent": itemgetter("parent"),
+        "Selectors": itemgetter("selectors"),
+        "": None,
+    },
+}
 
 
 def _cluster_of(item: Json) -> str:
@@ -25,15 +45,21 @@ def _cluster_of(item: Json) -> str:
 
 
 async def _show(view: View, form: Form) -> Json:
-    shown: Json = {"trust": next(iter(view.all(AgentTrust)), None)}
-    topics: tuple[AdminAction, ...] = ("agents", "entries")
+    shown: Json = {"trust": view.trust, "trust_unknown": view.why_unknown(AgentTrust)}
+    gateway = view.trust.status.gateway if view.trust else None
+    shown["lack"] = gateway and await view.rights.lack(
+        "create", "serviceaccounts/token", gateway.namespace, spire_admin.account(gateway.release, "admin")
+    )
     try:
-        for topic in topics:
+        if view.standing.hub_trouble:
+            raise Failure(view.standing.hub_trouble)
+        for topic, columns in _TOPICS.items():
             rows = [item | {"cluster": _cluster_of(item)} for item in await view.spire_list(topic)]
             rows.sort(key=lambda row: (row["cluster"], row.get("spiffeID", row["id"])))
-            shown[topic] = paged(topic, rows, form, lambda row: " ".join(map(str, row.values())))
+            shown[topic] = table(topic, rows, form, columns)
     except Failure as error:
-        shown |= {"unread": str(error)} | {topic: paged(topic, [], form) for topic in topics}
+        unknown = f"SPIRE cannot be listed. {sentence(error)}"
+        shown |= {topic: table(topic, [], form, columns, unknown=unknown) for topic, columns in _TOPICS.items()}
     return shown
 
 

@@ -46,15 +46,16 @@ async def webhook(install: Install) -> AsyncIterator[Finding]:
     for resource in (resources.WEBHOOK_CONFIGURATIONS, resources.MUTATING_CONFIGURATIONS):
         if (body := await install.client.get(resource, ("", release))) is None:
             yield failed(f"{resource.kind} {release} does not exist.", _REINSTALL)
-        elif any(hook["failurePolicy"] != "Fail" for hook in body.get("webhooks", ()) if not _only_warns(hook["name"])):
+        elif any(hook["failurePolicy"] != "Fail" for hook in body.get("webhooks", ()) if not _may_fail(hook["name"])):
             yield failed(
                 f"{resource.kind} {release} admits everything while the operator is down.",
                 "Set each failurePolicy back to Fail.",
             )
 
 
-def _only_warns(webhook: str) -> bool:
-    return webhook == f"warnings.{Release.plural}.{keys.GROUP}"
+def _may_fail(webhook: str) -> bool:
+    """These only warn or record."""
+    return webhook.removesuffix(f".{keys.GROUP}") in (f"warnings.{Release.plural}", "audit", "revocations.audit")
 
 
 async def _canary(install: Install) -> Finding:

@@ -31,6 +31,23 @@ class Mutation(Generic[Kind]):
 
 
 @dataclass(frozen=True)
+class Answer:
+    patch: Sequence[Json] = ()
+    """A JSON patch."""
+    audit_id: str | None = None
+    """For the API server's own audit log, which also names whoever impersonated the author."""
+
+
+@dataclass(frozen=True)
+class Observer:
+    """A mutating webhook that refuses nothing and waits for nothing, for any kind."""
+
+    path: str
+    answer: Callable[[Json], Answer]
+    """Given the `request` of the AdmissionReview."""
+
+
+@dataclass(frozen=True)
 class Call:
     """A request to the gateway, whose caller has not been checked yet."""
 
@@ -58,7 +75,7 @@ class Feature(Generic[Provided]):
     provides: Provided
     """What other features' `setup` may be given: an implementation of a Protocol in `hub`, or None."""
     controllers: Sequence[Controller] = ()
-    rules: Sequence[Rule[Any] | Mutation[Any]] = ()
+    rules: Sequence[Rule[Any] | Mutation[Any] | Observer] = ()
     routes: Sequence[Route] = ()
     services: Sequence[Service] = ()
     hooks: Hooks = field(default_factory=Hooks)

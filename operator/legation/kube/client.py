@@ -35,9 +35,11 @@ _REQUESTS = Counter("legation_api_requests_total", "Requests to the Kubernetes A
 class ApiError(Failure):
     """The API server refused a request, or gave no answer (`status` 0)."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, causes: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.causes = causes or {}
+        """For an object that is invalid, what is wrong with each field."""
 
     @property
     def is_refusal(self) -> bool:
@@ -217,6 +219,10 @@ class Client:
                 for header in response.headers.getall("Warning", ()):
                     warn(unquote(header.split(" ", 2)[-1]))
             content = await response.read()
+            if response.status == 401:  # for which the server gives no cause
+                whose = f"the kubeconfig's user {user!r}" if (user := self.config.context.user) else "this login"
+                remedy = "it has expired or been revoked, so log in again"
+                raise ApiError(401, f"Unauthorized: {self.server} refused the credential of {whose}; {remedy}")
             if response.status >= 300:
                 raise refusal(response.status, content)
             answer: Json = answers.parse(content)
@@ -290,8 +296,9 @@ def quantity(text: str) -> Decimal:
 def refusal(status: int, body: bytes) -> ApiError:
     try:
         answer = orjson.loads(body)
-        return ApiError(status, f"{answer.get('reason') or status}: {answer['message']}")
-    except (orjson.JSONDecodeError, KeyError, AttributeError):
+        causes = {one.get("field", ""): one.get("message", "") for one in answer.get("details", {}).get("causes", ())}
+        return ApiError(status, f"{answer.get('reason') or status}: {answer['message']}", causes)
+    except (orjson.JSONDecodeError, KeyError, AttributeError, TypeError):
         return ApiError(status, f"the API server answered HTTP {status}")
 
 

@@ -74,7 +74,7 @@ def from_files(path: Path | None, context: str | None, impersonation: Impersonat
     return replace(_from_files(path, context, impersonation), flags=tuple(flags))
 
 
-def _from_files(path: Path | None, context: str | None, impersonation: Impersonation) -> ClientConfig:
+def _read(path: Path | None) -> tuple[str, list[tuple[Path, Config]]]:
     location = str(path or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
     files = [path] if path else [Path(name) for name in dict.fromkeys(location.split(os.pathsep)) if name]
     found = []
@@ -82,6 +82,11 @@ def _from_files(path: Path | None, context: str | None, impersonation: Impersona
         with _using(f"the kubeconfig {file}"):
             if file.exists():
                 found.append((file.absolute(), clientconfig.parse(file.read_bytes())))
+    return location, found
+
+
+def _from_files(path: Path | None, context: str | None, impersonation: Impersonation) -> ClientConfig:
+    location, found = _read(path)
     chosen = context or next((config.current_context for _, config in found if config.current_context), "")
     if not chosen and (found or not path) and _is_in_pod():
         return in_cluster(POD_ACCOUNT, impersonation, _pod_namespace())
@@ -99,14 +104,30 @@ def from_bytes(content: bytes, file: Path | None = None) -> ClientConfig:
 
 
 def in_cluster(directory: Path, impersonation: Impersonation = NO_IMPERSONATION, namespace: str = "") -> ClientConfig:
-    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}", "") for part in ("HOST", "PORT"))
     with _using("the ServiceAccount"):
-        if not host or not port:
-            raise ValueError("KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not set, as they are in a pod")
-        server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-        cluster = Cluster.model_validate({"server": server, "certificate-authority": str(directory / "ca.crt")})
         user = User.model_validate({"tokenFile": str(directory / "token")})
-        return _checked(cluster, impersonation.over(user), Context(namespace=namespace), None)
+        return _checked(
+            _own_cluster(directory / "ca.crt"), impersonation.over(user), Context(namespace=namespace), None
+        )
+
+
+def in_cluster_as(token: str, ca: Path) -> ClientConfig:
+    """The pod's cluster, with somebody else's token."""
+    with _using("the pod's cluster"):
+        return _checked(_own_cluster(ca), User(token=token), Context(), None)
+
+
+def _own_cluster(ca: Path) -> Cluster:
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}", "") for part in ("HOST", "PORT"))
+    if not host or not port:
+        raise ValueError("KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not set, as they are in a pod")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return Cluster.model_validate({"server": server, "certificate-authority": str(ca)})
+
+
+def context_names(path: Path | None) -> list[str]:
+    """Those of the same files as `from_files` reads."""
+    return list(dict.fromkeys(named.name for _, config in _read(path)[1] for named in config.contexts))
 
 
 def _is_in_pod() -> bool:

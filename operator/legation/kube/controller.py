@@ -72,5 +72,7 @@ class Hooks:
     """Called once the caches have caught up with the last leader, and before any controller of the leader starts."""
     handover_note: Callable[[], str | None] | None = None
     """What to leave on the Lease for the next leader. Only one feature may have this."""
+    on_step_down: Callable[[], Awaitable[None]] | None = None
+    """Called once the leader's controllers have stopped, and before the Lease is released."""
     on_exit: Callable[[], Awaitable[None]] | None = None
     """Called after the Lease has been released and everything has stopped."""

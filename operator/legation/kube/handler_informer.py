@@ -35,6 +35,7 @@ class HandlerInformer(Informer[T]):
         """Take one event. An object from one of Kopf's lists has no type."""
         self._events, self.confirmed_at = self._events + 1, monotonic()
         meta = body["metadata"]
+        self._announce(body, is_deleted=type == "DELETED")
         if type is None:
             self._relisted_at = monotonic()
             self._interrupt()

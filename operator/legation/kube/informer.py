@@ -33,11 +33,21 @@ class Informer(Store[T]):
         self.synced = asyncio.Event()
         self.confirmed_at = monotonic()
         """When the store last proved to be current."""
+        self.list_failure: ApiError | None = None
+        """Why the last list failed, if it did."""
+        self._event_listeners: list[Callable[[Json, bool], None]] = []
         self._namespace = namespace
         self._selectors = selectors
         self._listed_at = float("-inf")
         self._catching_up: list[asyncio.Event] = []  # one for each caller of `catch_up`
         self._interruptible: asyncio.Timeout | None = None
+
+    def listen_to_events(self, listener: Callable[[Json, bool], None]) -> None:
+        """Call `listener` with each object that the watch brings, and whether it is deleted.
+
+        Unlike `listen`, this also sees the versions that one of our own writes has overtaken.
+        """
+        self._event_listeners.append(listener)
 
     async def catch_up(self) -> None:
         """Return once what was written before is here. The open watch proves nothing, since it may have stalled."""
@@ -54,10 +64,12 @@ class Informer(Store[T]):
             try:
                 if monotonic() >= relist_at:
                     await self._list()
-                    relist_at = monotonic() + RELIST_SECONDS
+                    relist_at, self.list_failure = monotonic() + RELIST_SECONDS, None
                 await self._follow(after_failure=backoff.is_active)
                 backoff.reset()
             except ApiError as error:
+                if monotonic() >= relist_at:
+                    self.list_failure = error
                 if error.status != 0:
                     relist_at = 0.0
                 if error.status == empty_on:
@@ -105,6 +117,8 @@ class Informer(Store[T]):
         async for event in self.client.watch(self.resource, self._namespace, since, seconds, **self._selectors):
             body = event["object"]
             self._seen, self.confirmed_at = int(body["metadata"]["resourceVersion"]), monotonic()
+            if event["type"] != "BOOKMARK":
+                self._announce(body, is_deleted=event["type"] == "DELETED")
             if event["type"] == "DELETED":
                 self._deleted.discard(body["metadata"]["uid"])
                 if (entry := self._entries.get(key := key_of(body))) and entry.version <= self._seen:
@@ -112,6 +126,13 @@ class Informer(Store[T]):
             elif event["type"] != "BOOKMARK" and self._is_newer(body):
                 self._put(body)
         self.confirmed_at = monotonic()
+
+    def _announce(self, body: Json, *, is_deleted: bool) -> None:
+        for listener in self._event_listeners:
+            try:
+                listener(body, is_deleted)
+            except Exception:  # one object must not stop the watch
+                log.exception("Handling an event of %s %s/%s", self.resource.kind, *key_of(body))
 
     def _caught_up(self, count: int) -> None:
         for caught_up in self._catching_up[:count]:

@@ -80,8 +80,12 @@ class Manager:
         await asyncio.gather(*(informer.catch_up() for informer in self._informers))
         for on_elected in filter(None, (hooks.on_elected for hooks in self._hooks)):
             on_elected(handover)
-        async with asyncio.TaskGroup() as tasks:
-            self._start(tasks, leader_only=True)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                self._start(tasks, leader_only=True)
+        finally:
+            for on_step_down in filter(None, (hooks.on_step_down for hooks in self._hooks)):
+                await on_step_down()
 
     def _start(self, tasks: asyncio.TaskGroup, *, leader_only: bool) -> None:
         for service in self._services:

@@ -94,34 +94,41 @@ def spire() -> Path:
     """The folder with spire-server and spire-agent, after building them if need be."""
     if found := built_spire():
         return found
-    if (go := shutil.which("go")) is None:
+    if shutil.which("go") is None:
         raise Failure("SPIRE is missing; put spire-server and spire-agent in one folder on PATH, or Go to build them")
-    folder = _spire_cache()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with (folder.parent / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if built_spire() is None:
-            print(f"Building SPIRE {_SPIRE_VERSION} into {folder}, which takes several minutes", file=sys.stderr)
-            _build_spire(go, folder)
-    return folder
+    return built_with_go("SPIRE", _spire_cache(), _SPIRE_PACKAGES, _SPIRE_VERSION)
 
 
 def _spire_cache() -> Path:
     return cache() / f"spire-{_SPIRE_VERSION}" / "bin"
 
 
-def _build_spire(go: str, folder: Path) -> None:
+def built_with_go(
+    name: str, folder: Path, packages: Sequence[str], version: str, *, tags: str = "", replace: str = ""
+) -> Path:
+    """`folder`, after building the programs into it unless they are there. `replace` is as in go.mod."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with (folder.parent / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            print(f"Building {name} {version} into {folder}, which takes several minutes", file=sys.stderr)
+            _build(name, folder, packages, version, tags, replace)
+    return folder
+
+
+def _build(name: str, folder: Path, packages: Sequence[str], version: str, tags: str, replace: str) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         module = Path(scratch)
         env = os.environ | {"CGO_ENABLED": "1", "GOBIN": str(module / "bin"), "GOWORK": "off"}  # SQLite is C
         try:
-            run([go, "mod", "init", "tools"], env=env, cwd=module)
-            run([go, "get", "-tool", *(f"{name}@{_SPIRE_VERSION}" for name in _SPIRE_PACKAGES)], env=env, cwd=module)
-            run([go, "install", "-ldflags=-s -w", *_SPIRE_PACKAGES], env=env, cwd=module)
+            run(["go", "mod", "init", "tools"], env=env, cwd=module)
+            if replace:
+                run(["go", "mod", "edit", f"-replace={replace}"], env=env, cwd=module)
+            run(["go", "get", "-tool", *(f"{package}@{version}" for package in packages)], env=env, cwd=module)
+            run(["go", "install", "-ldflags=-s -w", f"-tags={tags}", *packages], env=env, cwd=module)
         except Failure as error:
             last = "\n".join(str(error).splitlines()[-8:])
-            raise Failure(f"cannot build SPIRE, which needs Go 1.25 and a C compiler:\n{last}") from None
-        shutil.rmtree(folder, ignore_errors=True)
+            raise Failure(f"cannot build {name}, which needs Go 1.25 and a C compiler:\n{last}") from None
         (module / "bin").rename(folder)
 
 

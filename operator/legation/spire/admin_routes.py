@@ -1,14 +1,19 @@
 """The gateway's routes for people. RBAC decided when the API server gave them a ServiceAccount's token."""
 
-import logging
+import secrets
 from functools import partial
 from typing import get_args
 
-from legation.api import kubeconfig
+import jwt
+
+from legation.api import audit, kubeconfig, spiffe, trust
+from legation.api.audit import AuditRecord
 from legation.api.base import Json
+from legation.api.trust import AgentTrust
 from legation.errors import Blocked
 from legation.gateway.callers import DeclinedError, ForbiddenError, UnauthorizedError
 from legation.gateway.ratelimit import RateLimit
+from legation.hub.audit import REQUESTED_BY, AuditTrail
 from legation.hub.context import Hub
 from legation.hub.feature import Call, Route
 from legation.kube import resources
@@ -17,11 +22,11 @@ from legation.protocol.messages import MAX_BODY
 from legation.protocol.spire_admin import AdminAction, AdminRequest, Role
 from legation.spire.admin import SpireAdmin
 
-log = logging.getLogger(__name__)
-
 
 class AdminRoutes:
-    def __init__(self, hub: Hub, spire: SpireAdmin) -> None:
+    def __init__(self, hub: Hub, spire: SpireAdmin, trail: AuditTrail) -> None:
+        self._now = hub.now
+        self._trail = trail
         self._client = hub.client
         self._spire = spire
         self._per_address = RateLimit(50, "an address may ask about SPIRE {} times a second")  # each is a TokenReview
@@ -37,15 +42,33 @@ class AdminRoutes:
     async def _answer(self, action: AdminAction, call: Call) -> Json:
         self._per_address.take(call.address)
         role, token_id = await self._caller(call.token)
-        if spire_admin.role_for(action) == "admin":
-            if role != "admin":
-                raise ForbiddenError("only an administrator of the installation may change anything in SPIRE")
-            # The audit log has this ID beside the name of whoever asked for the token.
-            log.info("SPIRE %s, for the holder of token %s", action, token_id)
+        if (is_act := spire_admin.role_for(action) == "admin") and role != "admin":
+            raise ForbiddenError("only an administrator of the installation may change anything in SPIRE")
+        request = AdminRequest.model_validate_json(call.body)
         try:
-            return await self._spire.answer(action, AdminRequest.model_validate_json(call.body))
+            answer = await self._spire.answer(action, request)
         except Blocked as error:
             raise DeclinedError(str(error)) from None
+        if is_act:
+            self._record(action, request, call.token, token_id)
+        return answer
+
+    def _record(self, action: AdminAction, request: AdminRequest, token: str, token_id: str) -> None:
+        """The API server has vouched for the token, and so for the name that the webhook put among its audiences."""
+        audiences = jwt.decode(token, options={"verify_signature": False})["aud"]
+        named = (audience.removeprefix(REQUESTED_BY) for audience in audiences if audience.startswith(REQUESTED_BY))
+        record = AuditRecord(
+            id=f"{secrets.token_hex(12)}-{action}",
+            time=self._now(),
+            user=next(named, audit.UNKNOWN),
+            credential_id=f"JTI={token_id}",
+            action=action,
+            kind=AgentTrust.__name__,
+            name=trust.DEFAULT[1],
+            outcome="Done",
+            detail=spiffe.without_token(request.id),
+        )
+        self._trail.record(record)
 
     async def _caller(self, token: str) -> tuple[Role, str]:
         # What it says of itself is read first, so that a stranger's request costs the API server nothing.

@@ -4,6 +4,7 @@ from legation.api.base import Key
 from legation.api.target import Target
 from legation.api.workload import WorkloadIdentity
 from legation.hub.attestation import Attestation
+from legation.hub.audit import AuditTrail
 from legation.hub.context import Hub
 from legation.hub.feature import Feature, Rule
 from legation.hub.installation import Installation
@@ -21,7 +22,9 @@ from legation.spire.registrar import Registrar
 from legation.spire.settings import SpireSettings
 
 
-def setup(hub: Hub, settings: SpireSettings | None, installation: Installation) -> Feature[Attestation]:
+def setup(
+    hub: Hub, settings: SpireSettings | None, installation: Installation, trail: AuditTrail
+) -> Feature[Attestation]:
     """With no `settings` SPIRE is off, which the objects that need it then say in their status."""
     cache, domain = hub.cache, TrustDomain(hub, settings)
     entries, clusters = Entries(domain, installation), Clusters(hub, domain)
@@ -92,7 +95,7 @@ def setup(hub: Hub, settings: SpireSettings | None, installation: Installation) 
         provides=domain,
         controllers=[*controllers, clusters.controller()] if clusters.is_ours else controllers,
         rules=[Rule(Target, admission.check_target), Rule(WorkloadIdentity, admission.check_identity)],
-        routes=AdminRoutes(hub, SpireAdmin(domain)).routes(),
+        routes=AdminRoutes(hub, SpireAdmin(domain), trail).routes(),
         services=[Service(domain.run, leader_only=False, runs_on_hold=True)],
         hooks=Hooks(on_elected=on_elected, on_exit=domain.close),
     )

@@ -44,6 +44,7 @@ class TrustReconciler:
         self._records = hub.host_records
         self._heartbeats = hub.heartbeats
         self._clusters = clusters
+        self._lease = f"{hub.namespace}/{hub.release}"
 
     async def reconcile(self, key: Key) -> datetime:
         store, now = self._hub.cache.trusts, self._hub.now()
@@ -61,7 +62,9 @@ class TrustReconciler:
                 await self._write_status(subject, not_ready, lags, now)
                 return now + _RECHECK
             # Who is behind cannot be told, so what was last known stands.
-            await self._hub.status.write(store, subject, [not_ready], pinned_url=self._secret.pinned_url)
+            await self._hub.status.write(
+                store, subject, [not_ready], pinned_url=self._secret.pinned_url, lease=self._lease
+            )
             if self._secret.rotation.phase != "Stable":
                 await self._rotate(subject, acknowledged=False, now=now)
             raise
@@ -157,6 +160,7 @@ class TrustReconciler:
             [ready],
             now=now,
             pinned_url=self._secret.pinned_url,
+            lease=self._lease,
             phase=state.phase,
             phase_since=state.since,
             agents=hosts,

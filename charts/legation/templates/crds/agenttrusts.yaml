@@ -252,6 +252,9 @@ spec:
                 - release
                 type: object
                 description: How the CLI reaches the gateway.
+              lease:
+                type: string
+                description: The operator's Lease, as NAMESPACE/NAME, by which the CLI and the console tell whether it runs.
             type: object
             description: The gateway's identity, its rotation, and who is behind.
             default:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 from time import time
@@ -21,8 +22,10 @@ RETRY_SECONDS = 10
 class Authenticator:
     """Several clients may share one, so that a command runs a plugin once however often it connects."""
 
-    def __init__(self, config: ClientConfig) -> None:
+    def __init__(self, config: ClientConfig, source: Callable[[], Awaitable[Credential]] | None = None) -> None:
+        """`source` takes the place of the user in `config`. It raises Failure."""
         self.config = config
+        self._source = source or self._obtain
         self.failure = ""
         """Why the last attempt gave no credential. Empty if it gave one."""
         self._failed_at = 0.0
@@ -46,7 +49,7 @@ class Authenticator:
 
     async def _renew(self) -> None:
         try:
-            found = await self._obtain()
+            found = await self._source()
             if re.search(r"[\0-\x1f\x7f]", found.token):
                 raise Failure("the user's token has a line break or a control character in it")
             self._credential, self.failure = found, ""

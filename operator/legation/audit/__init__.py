@@ -1,0 +1,1 @@
+"""Records of who did what, and notifications of what needs a person."""

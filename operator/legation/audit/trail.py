@@ -1,0 +1,125 @@
+"""Where each audit record goes: the log, an Event, and the CloudEvents endpoint if there is one."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+
+import orjson
+from prometheus_client import Counter
+
+from legation.api import audit, keys, times
+from legation.api.audit import AuditRecord
+from legation.api.base import Json, Key
+from legation.audit.cloudevents import LOST, CloudEvents
+from legation.backoff import Backoff
+from legation.kube.client import FIELD_MANAGER, ApiError, Client
+from legation.kube.resources import EVENTS
+
+log = logging.getLogger(__name__)
+
+_RECORDS = Counter("legation_audit_records_total", "Audit records that this replica has made.")
+_BACKLOG = 10_000
+_FLUSH_SECONDS = 2
+
+
+def key_of(kind: str, namespace: str, name: str) -> Key:
+    """One queue serves every kind."""
+    return namespace, f"{kind}/{name}"
+
+
+def namespace_for(namespace: str) -> str:
+    """Where the Events of an object are. Kubernetes keeps those of a cluster-scoped one in `default`."""
+    return namespace or "default"
+
+
+class Trail:
+    def __init__(self, client: Client, own_namespace: str, endpoint: CloudEvents | None) -> None:
+        self._client = client
+        self._own_namespace = own_namespace
+        self._endpoint = endpoint
+        self._backlog: asyncio.Queue[AuditRecord] = asyncio.Queue(_BACKLOG)
+        self._listeners: list[Callable[[Key, AuditRecord | None, AuditRecord | None], None]] = []
+
+    def listen(self, listener: Callable[[Key, AuditRecord | None, AuditRecord | None], None]) -> None:
+        """Call `listener` for each record of `record` whose Event has been dealt with."""
+        self._listeners.append(listener)
+
+    def record(self, record: AuditRecord) -> None:
+        self._announce(record)
+        try:
+            self._backlog.put_nowait(record)
+        except asyncio.QueueFull:
+            LOST.labels("events").inc()
+
+    async def write(self, record: AuditRecord) -> None:
+        """Like `record`, but it returns once the Event is stored, and raises if the API server does not answer."""
+        await self._post(record)
+        self._announce(record)
+
+    async def run(self) -> None:
+        backoff = Backoff(0.5, 10)
+        while True:
+            record = await self._backlog.get()
+            while True:
+                try:
+                    await self._post(record)
+                    break
+                except ApiError:
+                    await asyncio.sleep(backoff.next())
+            backoff.reset()
+            for listener in self._listeners:
+                listener(key_of(record.kind, record.namespace, record.name), None, record)
+
+    async def flush(self) -> None:
+        """Before the process ends. What is left over, the next leader records as by an unknown person."""
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                while not self._backlog.empty():
+                    await self._post(self._backlog.get_nowait())
+        if self._endpoint:
+            await self._endpoint.flush()
+
+    def _announce(self, record: AuditRecord) -> None:
+        """It is printed and not logged, so that no log level or format changes it."""
+        _RECORDS.inc()
+        line = {"level": "INFO", "logger": "legation.audit", "message": record.sentence, **record.wire()}
+        print(orjson.dumps(line).decode(), flush=True)
+        if self._endpoint:
+            self._endpoint.send(record)
+
+    async def _post(self, record: AuditRecord) -> None:
+        """A namespace that is being deleted, or whose quota is full, takes no Event. Then the operator's own does."""
+        for namespace in (namespace_for(record.namespace), self._own_namespace):
+            try:
+                await self._client.create(EVENTS, _event(record, namespace))
+                return
+            except ApiError as error:
+                if error.status == 409:  # the reply to an earlier try was lost
+                    return
+                if error.status not in (400, 403, 404, 422):
+                    raise
+                refusal = error
+        LOST.labels("events").inc()
+        log.warning("The audit record %s has no Event: %s", record.id, refusal)
+
+
+def _event(record: AuditRecord, namespace: str) -> Json:
+    subject = {"apiVersion": keys.API_VERSION, "kind": record.kind, "name": record.name[:253], "uid": record.uid}
+    is_beside = namespace == namespace_for(record.namespace)
+    return {
+        "metadata": {
+            "namespace": namespace,
+            "name": f"legation-audit-{record.id}",
+            "labels": keys.labels(audit.COMPONENT),
+            "annotations": {keys.AUDIT_RECORD: orjson.dumps(record.wire()).decode()},
+        },
+        "involvedObject": subject | {"namespace": record.namespace if is_beside else namespace},
+        "type": "Normal",
+        "reason": "Audit",
+        "message": record.sentence[:1024],
+        "source": {"component": FIELD_MANAGER},
+        "firstTimestamp": times.stamp(record.time),
+        "lastTimestamp": times.stamp(record.time),
+        "count": 1,
+    }
