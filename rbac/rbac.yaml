@@ -87,7 +87,7 @@ rules:
   # A new leader reads the audit records, so that it repeats none.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, list]
+    verbs: [create, get, list]
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]

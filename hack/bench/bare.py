@@ -1,6 +1,7 @@
 """The floor: the operator's calls, made by plain aiohttp as the same user, with no watch and no decision."""
 
 import base64
+import secrets
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,8 +10,10 @@ import aiohttp
 import orjson
 
 from legation.api import keys, kubeconfig, names, times
+from legation.api.audit import AuditRecord
 from legation.api.base import Json
 from legation.api.target import Target
+from legation.audit import trail
 from legation.credentials import children
 from legation.hub.resources import resource_of
 from legation.kube import resources
@@ -66,6 +69,12 @@ class Api:
             "lastTimestamp": times.stamp(times.now()),
         }
         await self.create(resources.EVENTS, event)
+
+    async def audit(self, target: Target, action: str) -> None:
+        namespace, name = target.key
+        place = {"kind": Target.__name__, "namespace": namespace, "name": name, "uid": target.metadata.uid}
+        fields = {"id": secrets.token_hex(12), "time": times.now(), "user": "admin", "action": action, **place}
+        await self.create(resources.EVENTS, trail.event_of(AuditRecord.model_validate(fields), namespace))
 
 
 @asynccontextmanager

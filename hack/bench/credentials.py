@@ -30,7 +30,7 @@ from legation.kube.client import Client
 from legation.sandbox.hub import Sandbox
 
 FEW, MANY = 1000, 10_000
-_CREATES = 7  # five objects, the token and, after the status, the event
+_CREATES = 8  # five objects, the token, the event and the audit record
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ async def _bare(sandbox: Sandbox, status: Json) -> float:
             await api.create(resources.ROLE_BINDINGS, children.binding(target))
             await api.mint(target, 1)
             await api.announce(target, status)
+            await api.audit(target, "create")
 
         began = time.monotonic()
         await each(targets, issue)
@@ -112,7 +113,7 @@ def measure() -> Iterator[Figure]:
     few, floor = _Cost(*map(median, zip(*map(astuple, costs), strict=True))), median(floors)
     totals = seconds(cost.total for cost in costs)
     result = f"{few.total / floor:.2f} times the bare script ({totals} with start-up, and {seconds(floors)})"
-    result += f", with {written / FEW:.1f} writes each to its 9"
+    result += f", with {written / FEW:.1f} writes each to its 10"
     yield Figure(f"credentials for {FEW} Targets", result, "1.5 times", few.total <= 1.5 * floor)
     yield Figure(f"memory with {FEW} Targets", f"{memory:.0f} MB", "under 150 MB", memory < 150)
 

@@ -105,6 +105,7 @@ async def _bare(fleet: Fleet, serial: int) -> float:
             statuses = [{**target.status.wire(), "observedGeneration": number} for number in range(2, 5)]
             await fleet.hub.annotate(Target, target.key[1], keys.ROTATE, str(serial))
             token = await api.mint(target, serial)
+            await api.audit(target, "rotate")
             await api.announce(target, statuses[0])
             await push(target)
             await api.announce(target, statuses[1])
@@ -148,7 +149,7 @@ async def _measure(sandbox: Sandbox) -> list[Figure]:
         floor = await _bare(fleet, 4)
     result = (
         f"{took / floor:.2f} times the bare script ({took:.1f} s and {floor:.1f} s), "
-        f"with {written / TARGETS:.1f} writes each to its 10; "
+        f"with {written / TARGETS:.1f} writes each to its 11; "
         f"the operator took {used * 1000 / TARGETS:.0f} ms of CPU for each, and {memory:.0f} MB"
     )
     return [Figure(f"rotating {TARGETS} Targets with their charts", result, "2 times", took <= 2 * floor), *figures]

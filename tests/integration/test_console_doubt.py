@@ -26,6 +26,7 @@ def posted(url, page, **form):
 def test_a_tab_says_when_the_console_the_hub_or_the_operator_has_stopped(hub, world):
     with console.started(world) as (url, process), console.browsing(url) as page:
         lost, standing = page.locator("#lost"), page.locator("#standing")
+        checking = "status", "--check", "-n", world.namespace
         for stopped, banner, words in (
             (process, lost, "The console does not answer"),
             (hub.processes.find("hub-apiserver"), standing, "the hub has not answered"),
@@ -38,11 +39,15 @@ def test_a_tab_says_when_the_console_the_hub_or_the_operator_has_stopped(hub, wo
             finally:
                 stopped.send_signal(signal.SIGCONT)
             expect(banner).to_be_hidden()
-        with hub.operator_down():
+        hub.processes.stop("operator", gently=False)
+        try:
             expect(standing).to_contain_text("The operator is not running")
             expect(page.locator("#trouble")).not_to_contain_text("Nothing needs you")
-            done = world.legation("status", "--check", "-n", world.namespace, check=False)
+            done = eventually(lambda: (done := world.legation(*checking, check=False)).returncode and done)
             assert done.returncode == 1 and "NoLeader" in done.stdout
+        finally:
+            with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop
+                pool.submit(hub.start_operator).result()
         expect(standing).to_be_hidden()
         process.terminate()
         process.wait()

@@ -174,3 +174,17 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tripwire, tmp_path):
     ).stdout
     assert where.startswith(str(tmp_path))
     assert "Every check passed" in run(tmp_path / "site/bin/legation", "demo", env=env, cwd=tmp_path).stdout
+
+
+def test_the_shared_console_is_valid_restricted_tokenless_and_apart_from_the_operator(hub, world):
+    values = "console.enabled=true,console.url=https://console.example,console.ingress.enabled=true"
+    objects = rendered(hub, "legation", f"--set={values}", "--show-only=templates/console.yaml")
+    hub.hub.kubectl("create", "--dry-run=server", "--filename=-", stdin=yaml.safe_dump_all(objects))
+    (pod,) = (body["spec"]["template"] for body in objects if body["kind"] == "Deployment")
+    assert pod["spec"]["automountServiceAccountToken"] is False
+    assert pod["metadata"]["labels"]["app.kubernetes.io/name"] != "legation"  # or the webhook's Service would select it
+    hub.api.patch(
+        "Namespace", world.namespace, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    )
+    world.api.create("ServiceAccount", pod["spec"]["serviceAccountName"])
+    world.api.create("Pod", "restricted", spec=pod["spec"])

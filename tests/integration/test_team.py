@@ -50,7 +50,7 @@ def hub(tripwire, tmp_path_factory, sink):
             hub.system.create("Secret", name, stringData=data)
         hub.system.create("ConfigMap", "kube-root-ca.crt", data={"ca.crt": hub.hub.ca.read_text()})
         values = {
-            "console": {"enabled": True, "url": hub.url, "ingress": {"enabled": True}},
+            "console": {"enabled": True, "url": hub.url},
             "notifications": {"existingSecret": "destinations", "routes": ROUTES},
             "audit": {"cloudEvents": {"endpoint": f"http://{sink.address}/audit", "existingSecret": "collector"}},
         }

@@ -61,6 +61,7 @@ class Provider:
                 "dsn": "memory",
                 "secrets": {"system": ["a-dummy-system-secret"]},
                 "serve": {
+                    "cookies": {"same_site_mode": "Lax"},
                     "public": {"host": "127.0.0.1", "port": urlsplit(self.url).port, "tls": tls},
                     "admin": {"host": "127.0.0.1", "port": urlsplit(self._admin).port},
                 },

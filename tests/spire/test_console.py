@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.rig import console
+from tests.rig.api import eventually
 from tests.rig.console import follow, look, press
 from tests.rig.hosts import Host
 from tests.rig.spire import TRUST_DOMAIN, uri
@@ -27,6 +28,8 @@ def test_entries_are_made_found_and_deleted_and_a_node_is_banned_and_evicted(hub
         assert nodes()[node] is True
         press(page, f"Evict {node}")
         assert node not in nodes()
+        acts = [("admin", action, "Done") for action in ("create-entry", "ban", "evict")]
+        eventually(lambda: world.audit("trust")[-3:] == acts)
 
         page.get_by_role("searchbox").fill("shop.edge")
         with page.expect_navigation():

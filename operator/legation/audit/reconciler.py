@@ -30,7 +30,7 @@ from legation.audit import acts
 from legation.audit.acts import State
 from legation.audit.ledger import Ledger
 from legation.audit.requests import DELETION_SEEN_WITHIN, WRITE_SEEN_WITHIN
-from legation.audit.trail import Trail, key_of, namespace_for
+from legation.audit.trail import Trail, event_name, key_of, namespace_for
 from legation.hub.context import Hub
 from legation.hub.published import PublishedValue
 from legation.kube.client import ApiError
@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 5
 _LISTING_LASTS = timedelta(seconds=10)
+_FIRST_LOOK = timedelta(seconds=2)
 _MARGIN = timedelta(seconds=5)  # for another replica to post its Event
 
 Recorded = dict[tuple[str, str], list[int]]
@@ -125,8 +126,12 @@ class AuditReconciler:
 
         if not (missing := lacking(acts.between(before, step.state), _indexed(self._own.get(key, ())))):
             return None
-        if (due := step.seen_at + _patience(before, step.state, missing)) > self._hub.now():
-            return due
+        if (due := step.seen_at + _patience(before, step.state, missing)) > (now := self._hub.now()):
+            if not (id := step.state and step.state.marks.get("id")):
+                return due
+            if now < step.seen_at + _FIRST_LOOK:
+                return step.seen_at + _FIRST_LOOK
+            return due if lacking(missing, await self._under(id, missing, namespace_for(key[0]))) else None
         for action in lacking(missing, await self._listed(namespace_for(key[0]), due)):
             await self._trail.write(self._record(key, subject, action, first, step.seen_at))
         return None
@@ -141,6 +146,12 @@ class AuditReconciler:
         id = f"{names.digest(state.uid, str(after), length=24)}-{action}"
         place = {"kind": kind, "namespace": key[0], "name": name, "uid": state.uid}
         return AuditRecord(id=id, time=at, action=action, after=after, **place, **fields)
+
+    async def _under(self, id: str, actions: Iterable[str], namespace: str) -> Recorded:
+        """What the replica that gave a write this ID has recorded of it."""
+        found = [await self._hub.client.get(EVENTS, (namespace, event_name(f"{id}-{action}"))) for action in actions]
+        guarded = (one for one in found if one and one["metadata"].get("labels") == keys.labels(audit.COMPONENT))
+        return _indexed(map(AuditRecord.in_event, guarded))
 
     async def _listed(self, namespace: str, due: datetime) -> Recorded:
         """What any replica has recorded there. One list serves all that fall due at about the same time."""

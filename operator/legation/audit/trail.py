@@ -33,6 +33,10 @@ def namespace_for(namespace: str) -> str:
     return namespace or "default"
 
 
+def event_name(record_id: str) -> str:
+    return f"legation-audit-{record_id}"
+
+
 class Trail:
     def __init__(self, client: Client, own_namespace: str, endpoint: CloudEvents | None) -> None:
         self._client = client
@@ -89,28 +93,33 @@ class Trail:
             self._endpoint.send(record)
 
     async def _post(self, record: AuditRecord) -> None:
-        """A namespace that is being deleted, or whose quota is full, takes no Event. Then the operator's own does."""
+        """A namespace that is being deleted, or whose quota is full, takes no Event. The operator's own does."""
         for namespace in (namespace_for(record.namespace), self._own_namespace):
             try:
-                await self._client.create(EVENTS, _event(record, namespace))
+                await self._client.create(EVENTS, event_of(record, namespace))
                 return
             except ApiError as error:
-                if error.status == 409:  # the reply to an earlier try was lost
+                if error.status == 409 and await self._is_stored(record, namespace):  # an earlier reply was lost
                     return
-                if error.status not in (400, 403, 404, 422):
+                if error.status not in (400, 403, 404, 409, 422):
                     raise
                 refusal = error
         LOST.labels("events").inc()
         log.warning("The audit record %s has no Event: %s", record.id, refusal)
 
+    async def _is_stored(self, record: AuditRecord, namespace: str) -> bool:
+        """Whoever may make Events could take the name first, but cannot give one our labels."""
+        found = await self._client.get(EVENTS, (namespace, event_name(record.id)))
+        return found is not None and found["metadata"].get("labels") == keys.labels(audit.COMPONENT)
 
-def _event(record: AuditRecord, namespace: str) -> Json:
+
+def event_of(record: AuditRecord, namespace: str) -> Json:
     subject = {"apiVersion": keys.API_VERSION, "kind": record.kind, "name": record.name[:253], "uid": record.uid}
     is_beside = namespace == namespace_for(record.namespace)
     return {
         "metadata": {
             "namespace": namespace,
-            "name": f"legation-audit-{record.id}",
+            "name": event_name(record.id),
             "labels": keys.labels(audit.COMPONENT),
             "annotations": {keys.AUDIT_RECORD: orjson.dumps(record.wire()).decode()},
         },
