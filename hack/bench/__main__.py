@@ -6,7 +6,7 @@ from hack.bench import charts, console, credentials, deadlines, entries, handove
 
 BENCHMARKS = {
     module.__name__.rpartition(".")[2]: module.measure
-    for module in (rollout, rotation, runs, console, credentials, handover, charts, deadlines, entries, hosts)
+    for module in (rollout, credentials, rotation, runs, console, handover, charts, deadlines, entries, hosts)
 }
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

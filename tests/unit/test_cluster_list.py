@@ -17,6 +17,7 @@ def read(content, file):
     [
         ("a.csv", TABLE),
         ("a.csv", TABLE.replace("\n", "\r\n").replace(",", ";").replace("name", "Name")),
+        ("a.csv", "sep=,\n" + TABLE),
         ("<stdin>", "# ours\n\n" + TABLE.replace(",", "\t")),
         ("a.txt", TABLE.replace(",", ", ").replace("edge-1", '"edge-1"') + ",,,\n"),
         ("a.YML", f"---\n{LIST}---\n"),
@@ -35,6 +36,7 @@ def test_a_name_on_each_line_needs_no_heading():
     ("file", "content", "words"),
     [
         ("a", b"edge-1\n\nEdge 2\n", "a, line 3: 'Edge 2' cannot be a Target's name"),
+        ("a", b'name\n"edge-1\n2"\n', "cannot be a Target's name"),
         ("a", b"edge-1,eu\n", "line 1: a value has no heading"),
         ("a", b"name,site,site\n", "two columns have the same heading"),
         ("a", b"name,site\nedge,New York\n", "'site=New York' cannot be a label"),

@@ -1,6 +1,6 @@
 """The audit trail, and notifications."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from legation.api.report import TargetReport
 from legation.audit import requests
 from legation.audit.cloudevents import CloudEvents
 from legation.audit.notifier import Notifier
-from legation.audit.reconciler import AuditReconciler
+from legation.audit.reconciler import AuditReconciler, may_be_audited
 from legation.audit.settings import AuditSettings
 from legation.audit.trail import Trail, key_of
 from legation.hub.audit import AuditTrail
@@ -32,7 +32,7 @@ def setup(hub: Hub, settings: AuditSettings) -> Feature[AuditTrail]:
     controller = Controller(
         name="audit",
         watches=[
-            *_watches(informers),
+            *_watches(informers, may_be_audited),
             Watch(trail, reconciler.on_record),
             Watch(reconciler.is_loaded, lambda *_: reconciler.all_keys()),
         ],
@@ -79,8 +79,10 @@ def setup_notifications(hub: Hub, settings: AuditSettings) -> Feature[None]:
     return Feature(provides=None, controllers=controllers, hooks=hooks)
 
 
-def _watches(informers: Mapping[str, Informer[Any]]) -> list[Watch[Any]]:
+def _watches(
+    informers: Mapping[str, Informer[Any]], matters: Callable[[Any, Any], bool] = lambda *_: True
+) -> list[Watch[Any]]:
     def watch(kind: str) -> Watch[Any]:
-        return Watch(informers[kind], lambda key, *_: [key_of(kind, *key)])
+        return Watch(informers[kind], lambda key, old, new: [key_of(kind, *key)] if matters(old, new) else [])
 
     return list(map(watch, informers))

@@ -33,6 +33,7 @@ from legation.audit.requests import DELETION_SEEN_WITHIN, WRITE_SEEN_WITHIN
 from legation.audit.trail import Trail, event_name, key_of, namespace_for
 from legation.hub.context import Hub
 from legation.hub.published import PublishedValue
+from legation.hub.watches import edited
 from legation.kube.client import ApiError
 from legation.kube.informer import Informer
 from legation.kube.resources import EVENTS
@@ -180,6 +181,11 @@ class AuditReconciler:
         earlier = last.marks.get(acts.FINISH) if last and last.uid == state.uid else None
         ending = _ending(one) or earlier  # a status can be erased, and a rollout goes on for a Target that joins
         return state._replace(marks=state.marks | {acts.FINISH: ending}) if ending else state
+
+
+def may_be_audited(old: Object | None, new: Object | None) -> bool:
+    """Of a status, only an ending is."""
+    return edited(old, new) or (new is not None and _ending(new) is not None)
 
 
 def _is_derived(one: Object) -> bool:

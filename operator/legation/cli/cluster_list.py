@@ -15,6 +15,7 @@ from legation.errors import Failure
 
 MAX_BYTES = 4 << 20
 _NAME = re.compile(rf"(?=.{{1,253}}$){LABEL}(\.{LABEL})*")
+_NO_ROW = re.compile(r"[\s,;]*|\s*#.*\s*|sep=.\s*")  # the last is how Excel is told the delimiter
 _LABEL_VALUE = r"[a-zA-Z0-9]([-a-zA-Z0-9_.]{0,61}[a-zA-Z0-9])?"
 _LABEL_KEY = re.compile(rf"({LABEL}(\.{LABEL})*/)?{_LABEL_VALUE}")
 
@@ -94,9 +95,7 @@ def _in_yaml(text: str, file: str) -> Iterator[Cluster]:
 
 def _in_table(text: str, file: str) -> Iterator[Cluster]:
     """A first row with `name` or `context` is the heading, and its other columns are labels. Or each row is a name."""
-    lines = [
-        (n, line) for n, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;") and line.lstrip()[0] != "#"
-    ]
+    lines = [(n, line) for n, line in enumerate(text.splitlines(keepends=True), 1) if not _NO_ROW.fullmatch(line)]
     delimiter = max(",;\t", key=lines[0][1].strip().count) if lines else ","
     rows = csv.reader((line for _, line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     heading: list[str] = []
