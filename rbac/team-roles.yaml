@@ -81,8 +81,7 @@ rules:
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["legation"],"resources":["leases"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["configmaps","namespaces"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["events"],"verbs":["get","list","watch"]}
-  - {"apiGroups":["solar.opendefense.cloud"],"resources":["clusterchanges","agentruns"],"verbs":["patch","approve"]}
-  - {"apiGroups":["solar.opendefense.cloud"],"resources":["releases"],"verbs":["patch","approve","operate"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["clusterchanges","agentruns","releases"],"verbs":["patch","approve","operate"]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -44,6 +44,12 @@ def test_each_role_does_its_work_and_is_refused_the_next_ones(hub, world):
     refused(403, NO_EDIT, oli.patch, "Release", "app", {"spec": {"values": {"image": "mine"}}})
     refused(403, NO_EDIT, oli.patch, "Target", "shop", {"metadata": {"labels": {"ring": "canary"}}})
     refused(403, NO_EDIT, oli.patch, "Target", "shop", {"spec": {"changes": None}})
+    refused(403, NO_EDIT, oli.patch, "Target", "shop", {"metadata": {"annotations": {"read-by-values": "mine"}}})
+    with_login = RUN | {"ansible": RUN["ansible"] | {"credentialsSecretRef": {"name": "ssh"}}}
+    refused(403, "needs `get`", oli.create, "AgentRun", "with-login", spec=with_login)
+    world.kubectl("create", "role", "logins", "--verb=get", "--resource=secrets", "--resource-name=ssh")
+    world.kubectl("create", "rolebinding", "logins", "--role=logins", "--user=oli")
+    eventually(lambda: oli.create("AgentRun", "with-login", spec=with_login))
     refused(403, "cannot get", oli.get, "Secret", "changer")
     refused(403, "cannot create", shop.propose, "fix", shop.scale(), by="oli")
 
@@ -57,6 +63,7 @@ def test_each_role_does_its_work_and_is_refused_the_next_ones(hub, world):
     refused(403, "needs the verb approve", oli.annotate, "AgentRun", "patch", "rejected-by", "oli")
     legation("abe", "run", "reject", "patch")
     refused(403, NO_EDIT, abe.patch, "Release", "app", {"spec": {"values": {"image": "mine"}}})
+    refused(403, NO_EDIT, abe.patch, "ClusterChange", "fix", {"metadata": {"finalizers": ["example.com/kept"]}})
     refused(403, "cannot create", abe.create, "Target", "another", spec={})
     refused(403, "cannot delete", abe.delete, "AgentHost", "vpc")
 

@@ -20,6 +20,7 @@ def read(content, file):
         ("a.csv", "sep=,\n" + TABLE),
         ("<stdin>", "# ours\n\n" + TABLE.replace(",", "\t")),
         ("a.txt", TABLE.replace(",", ", ").replace("edge-1", '"edge-1"') + ",,,\n"),
+        ("<stdin>", f"# ours\n{LIST}"),
         ("a.YML", f"---\n{LIST}---\n"),
     ],
 )

@@ -129,7 +129,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [solar.opendefense.cloud], apiVersions: ["*"], operations: [UPDATE], resources: [targets, agenthosts, releases]}
+      - {apiGroups: [solar.opendefense.cloud], apiVersions: ["*"], operations: [UPDATE], resources: [targets, agenthosts, releases, agentruns, clusterchanges]}
   matchConditions:
     - name: not-by-the-operator
       expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}'
@@ -141,8 +141,9 @@ spec:
   validations:
     - expression: >-
         (['labels', 'finalizers', 'ownerReferences'].all(part, dyn(object.metadata)[?part] == dyn(oldObject.metadata)[?part]) &&
-        ['target-credential', 'spire-agent'].map(name, 'solar.opendefense.cloud/' + name).all(name,
-        object.metadata.?annotations[?name] == oldObject.metadata.?annotations[?name]) &&
+        [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].all(notes, notes.all(name,
+        (name.startsWith('solar.opendefense.cloud/') && !name.endsWith('/target-credential') && !name.endsWith('/spire-agent')) ||
+        object.metadata.?annotations[?name] == oldObject.metadata.?annotations[?name])) &&
         [variables.new, variables.old].all(spec, spec.all(field,
         field in ['suspend', 'agentReleaseRef'] || variables.new[?field] == variables.old[?field]))) ||
         !authorizer.requestResource.check('operate').allowed() || authorizer.requestResource.check('update').allowed()

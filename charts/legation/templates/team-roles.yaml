@@ -22,8 +22,7 @@
   ))
   "proposer" (concat $viewer $proposing)
   "approver" (concat $viewer (list
-    (dict "apiGroups" $ours "resources" (list "clusterchanges" "agentruns") "verbs" (list "patch" "approve"))
-    (dict "apiGroups" $ours "resources" (list "releases") "verbs" (list "patch" "approve" "operate"))
+    (dict "apiGroups" $ours "resources" (list "clusterchanges" "agentruns" "releases") "verbs" (list "patch" "approve" "operate"))
   ))
   "administrator" (concat $viewer (list
     (dict "apiGroups" $ours "resources" (concat (without $namespaced "targetreports") $cluster) "verbs" $write)

@@ -109,8 +109,13 @@ def detail(action: str, body: Json, fields: str) -> str | None:
     target = _part(spec, "targetRef") or _part(work, "targetRef")
     playbook = _part(work, "git") or _part(work, "configMapRef")
     preview = _part(body, "status").get("previewDigest")
+    schedule = _part(body["metadata"], "labels").get(keys.SCHEDULE)
     details: dict[str, list[Any]] = {
-        CREATE: [target and f"Target {target['name']}", playbook.get("path") and f"playbook {playbook['path']}"],
+        CREATE: [
+            target and f"Target {target['name']}",
+            playbook.get("path") and f"playbook {playbook['path']}",
+            schedule and f"schedule {schedule} by {notes.get(keys.PROPOSED_BY)}",
+        ],
         "approve": [preview and f"preview {preview}"],
         "approve-stage": [notes.get(keys.APPROVE_STAGE)],
         "roll-back": [f"to revision {notes.get(keys.ROLLBACK_TO)}"],

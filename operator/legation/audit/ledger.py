@@ -11,6 +11,7 @@ from legation.kube.resources import CONFIG_MAPS
 
 _SHARDS = 8
 _KEY = "entries.v1.json"
+_NOT_RESTORED = {"velero.io/exclude-from-backup": "true"}  # its entries go by UIDs, which a restore changes
 
 
 class Ledger:
@@ -59,10 +60,9 @@ class Ledger:
             self._unsaved.discard(number)
             metadata = {"namespace": self._namespace, "name": f"legation-{self._component}-{number}"}
             data = {_KEY: orjson.dumps(self._shards[number]).decode()}
+            labels = keys.labels(self._component) | _NOT_RESTORED
             try:
-                await self._client.apply(
-                    CONFIG_MAPS, {"metadata": metadata | {"labels": keys.labels(self._component)}, "data": data}
-                )
+                await self._client.apply(CONFIG_MAPS, {"metadata": metadata | {"labels": labels}, "data": data})
             except BaseException:
                 self._unsaved.add(number)
                 raise

@@ -67,9 +67,9 @@ class Notifier:
             self._find(key)
 
     async def finish(self) -> None:
-        """Before the Lease passes on."""
+        """Before the Lease passes on, and for less time than it lasts without being renewed."""
         if self._sending:
-            await asyncio.wait(self._sending, timeout=2)
+            await asyncio.wait(self._sending, timeout=8)
 
     async def reconcile_object(self, key: Key) -> datetime | None:
         return self._find(key)

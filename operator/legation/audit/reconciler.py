@@ -190,8 +190,7 @@ def may_be_audited(old: Object | None, new: Object | None) -> bool:
 
 def _is_derived(one: Object) -> bool:
     """Made by the operator from another object, whose own record stands for it."""
-    is_ours = keys.is_ours(one.metadata.labels) and keys.AUDIT_ID not in one.metadata.annotations
-    return is_ours and isinstance(one, ReleaseBinding | AgentRoute | ComponentVersion)
+    return keys.is_ours(one.metadata.labels) and isinstance(one, ReleaseBinding | AgentRoute | ComponentVersion)
 
 
 def _ending(one: Object) -> str | None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from legation.api import audit, keys
+from legation.api import audit, keys, names
 from legation.api.audit import AuditRecord
 from legation.api.base import Json
 from legation.audit import acts
@@ -49,9 +49,9 @@ class Requests:
         """For the `request` of an AdmissionReview."""
         old, new, is_real = review.get("oldObject"), review.get("object"), not review.get("dryRun")
         before, fields = old and State.of_body(old), acts.changed_fields(old, new) if old and new else []
-        request = _Request(
-            secrets.token_hex(12), self._now(), _who(review["userInfo"]), before, ", ".join(fields)[:500]
-        )
+        # An object is deleted once, so all who record that agree on the ID.
+        id = names.digest(before.uid, length=24) if before and not new else secrets.token_hex(12)
+        request = _Request(id, self._now(), _who(review["userInfo"]), before, ", ".join(fields)[:500])
         self._forget_old(request.at)
         is_real = is_real and len(self._writes) + len(self._deletions) < _MOST_AWAITED
         if new is None:

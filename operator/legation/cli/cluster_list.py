@@ -15,6 +15,7 @@ from legation.errors import Failure
 
 MAX_BYTES = 4 << 20
 _NAME = re.compile(rf"(?=.{{1,253}}$){LABEL}(\.{LABEL})*")
+_LIST = re.compile(r"(\s|#.*\n)*+[-\[]")
 _NO_ROW = re.compile(r"[\s,;]*|\s*#.*\s*|sep=.\s*")  # the last is how Excel is told the delimiter
 _LABEL_VALUE = r"[a-zA-Z0-9]([-a-zA-Z0-9_.]{0,61}[a-zA-Z0-9])?"
 _LABEL_KEY = re.compile(rf"({LABEL}(\.{LABEL})*/)?{_LABEL_VALUE}")
@@ -58,13 +59,15 @@ def of_context(context: str) -> Cluster:
 
 
 def read(content: bytes, file: str) -> list[Cluster]:
-    """YAML or JSON if the file's name says so, and otherwise a table."""
+    """YAML or JSON if the file's name or its first row says so, and otherwise a table."""
     if len(content) > MAX_BYTES:
         raise Failure(f"{file} is over {MAX_BYTES >> 20} MiB")
     try:
         text = content.decode(json.detect_encoding(content))
         found = list(
-            _in_yaml(text, file) if file.lower().endswith((".yaml", ".yml", ".json")) else _in_table(text, file)
+            _in_yaml(text, file)
+            if file.lower().endswith((".yaml", ".yml", ".json")) or _LIST.match(text)
+            else _in_table(text, file)
         )
     except UnicodeDecodeError:
         raise Failure(f"{file} is not text in UTF-8 or UTF-16; save it as UTF-8") from None

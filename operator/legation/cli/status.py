@@ -80,7 +80,7 @@ def status(
         _print(found, namespaces=everywhere)
     else:
         print_document(found, output)
-    if check and (found["trouble"] or any(kind.namespaced and kind.plural in found["forbidden"] for kind in KINDS)):
+    if check and (found["trouble"] or found["forbidden"]):
         raise typer.Exit(1)
 
 
@@ -93,7 +93,11 @@ async def _doubts(client: "Client", namespace: str, objects: list["Reconciled"],
     if namespace and await standing.is_missing(client, namespace):
         rows.append(("Namespace", "", namespace, "NotFound", "It does not exist; see `kubectl get namespaces`."))
     lease = standing.lease_of(next((one for one in objects if isinstance(one, AgentTrust)), None))
-    if lease is None or (renewal := await standing.last_renewal(client, lease)) is None:
+    if lease is None and AgentTrust.plural not in unread:
+        rows.append(
+            ("AgentTrust", "", "default", "NoLeader", "No operator of this version has run; see `legation doctor`.")
+        )
+    elif lease is None or (renewal := await standing.last_renewal(client, lease)) is None:
         unread.append("leases")
     elif renewal.age.total_seconds() > _SILENT_LEADER_SECONDS:
         rows.append(("Lease", *lease, "NoLeader", standing.NO_LEADER))

@@ -22,11 +22,11 @@ _COLUMNS: Columns = {
 }
 
 
-def listing(view: View, form: Form, changes: Iterable[ClusterChange]) -> Table:
+def listing(view: View, form: Form, changes: Iterable[ClusterChange], namespace: str = "") -> Table:
     def newest(change: ClusterChange) -> tuple[bool, str]:
         return change.status.phase not in ENDINGS, str(change.metadata.creation_timestamp)
 
-    rows, unknown = sorted(changes, key=newest, reverse=True), view.why_unknown(ClusterChange)
+    rows, unknown = sorted(changes, key=newest, reverse=True), view.why_unknown(ClusterChange, namespace)
     return table("changes", rows, form, _COLUMNS, state="Phase", also=labels_and_reasons, unknown=unknown)
 
 

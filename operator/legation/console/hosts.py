@@ -59,7 +59,7 @@ async def _show_host(view: View, form: Form) -> Json:
     host = await named(view, AgentHost, form)
     own = [run for run in view.all(AgentRun) if (run.key[0], runs.agent_of(run)) == host.key]
     releases = [release.metadata.name for release in view.all(AgentRelease)]
-    return {"host": host, "runs": runs.listing(view, form, own), "releases": releases, "stay": _stay(view)}
+    return {"host": host, "runs": runs.listing(view, form, own, host.key[0]), "releases": releases, "stay": _stay(view)}
 
 
 async def _act(view: View, form: Form) -> Done:

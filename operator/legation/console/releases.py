@@ -47,7 +47,7 @@ async def _show_release(view: View, form: Form) -> Json:
     rows = releases.rows(release, view.all(Target), view.all(ReleaseBinding))
     grid = {stage: sorted(group, key=_worst_first) for stage, group in groupby(rows, lambda row: row.stage)}
     shown: Json = {"release": release, "grid": grid, "cells": _CELLS, "unapproved": releases.unapproved(release)}
-    worst_first, unknown = sorted(rows, key=_worst_first), view.why_unknown(Target)
+    worst_first, unknown = sorted(rows, key=_worst_first), view.why_unknown(Target, release.key[0])
     shown["clusters"] = table("clusters", worst_first, form, _CLUSTERS, state="Health", unknown=unknown)
     if release.status.rollout:
         shown["earlier"] = releases.earlier(release)

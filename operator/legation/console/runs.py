@@ -56,7 +56,7 @@ def agent_of(run: AgentRun) -> str | None:
     return run.status.executor or (run.spec.agent_host_ref.name if run.spec.agent_host_ref else None)
 
 
-def listing(view: View, form: Form, runs: Iterable[AgentRun]) -> Table:
+def listing(view: View, form: Form, runs: Iterable[AgentRun], namespace: str = "") -> Table:
     def newest(run: AgentRun) -> tuple[bool, str]:
         return run.status.end_time is None, str(run.metadata.creation_timestamp)
 
@@ -65,7 +65,7 @@ def listing(view: View, form: Form, runs: Iterable[AgentRun]) -> Table:
         return [*labels_and_reasons(run), agent_of(run), run.target_key and run.target_key[1], *hosts]
 
     rows = sorted(runs, key=newest, reverse=True)
-    return table("runs", rows, form, _RUNS, state="Phase", also=also, unknown=view.why_unknown(AgentRun))
+    return table("runs", rows, form, _RUNS, state="Phase", also=also, unknown=view.why_unknown(AgentRun, namespace))
 
 
 def executors(view: View, target: Target) -> list[tuple[str, str | None]]:

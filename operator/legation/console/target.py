@@ -21,12 +21,12 @@ from legation.hub.resources import resource_of
 
 async def _show(view: View, form: Form) -> Json:
     target = await named(view, Target, form)
+    own_runs = [run for run in view.all(AgentRun) if run.target_key == target.key]
+    own_changes = [change for change in view.all(ClusterChange) if change.target_key == target.key]
     return {
         "target": target,
-        "runs": runs.listing(view, form, [run for run in view.all(AgentRun) if run.target_key == target.key]),
-        "changes": changes.listing(
-            view, form, [one for one in view.all(ClusterChange) if one.target_key == target.key]
-        ),
+        "runs": runs.listing(view, form, own_runs, target.key[0]),
+        "changes": changes.listing(view, form, own_changes, target.key[0]),
         "executors": runs.executors(view, target),
         "logins": {which: logins.saved(target, which) for which in get_args(logins.Which)},
     }

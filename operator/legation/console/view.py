@@ -87,8 +87,10 @@ class View:
         """Whether an absence of trouble means that there is none, among what is in a namespace."""
         return not self.doubts and not any(kind.namespaced and self._is_forbidden(kind) for kind in self._stores)
 
-    def why_unknown(self, kind: type[Object]) -> str:
-        """Why a list of this kind says nothing by being empty."""
+    def why_unknown(self, kind: type[Object], namespace: str = "") -> str:
+        """Why a list of this kind says nothing by being empty, or nothing of that namespace."""
+        if namespace and self.namespace not in ("", namespace):
+            return f"The console shows only the namespace {self.namespace}."
         if self._is_forbidden(kind):
             return f"You may not list {kind.plural}."
         if kind.namespaced and self.standing.is_namespace_missing:

@@ -17,6 +17,8 @@ from legation.hub.secret_store import Stored
 from legation.hub.watches import edited, on_edit
 from legation.kube.controller import Watch
 
+_IRRELEVANT = keys.ROTATE, keys.CREDENTIAL, keys.AUDIT_ID
+
 
 class Watches:
     def __init__(self, cache: Cache, graph: Graph) -> None:
@@ -140,7 +142,7 @@ def _relevant(target: Target | None) -> object:
     if target is None:
         return None
     meta = target.metadata
-    notes = {name: text for name, text in meta.annotations.items() if name not in (keys.ROTATE, keys.CREDENTIAL)}
+    notes = {name: text for name, text in meta.annotations.items() if name not in _IRRELEVANT}
     return meta.uid, meta.generation, meta.deletion_timestamp, meta.labels, notes
 
 

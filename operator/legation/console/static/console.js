@@ -53,7 +53,7 @@ function take(page) {
     const fresh = page.getElementById(part.id);
     if (fresh && fresh.outerHTML !== part.outerHTML) swap(part, fresh);
   }
-  if (main.querySelector("[role=alert]")) document.getElementById("said")?.remove();
+  if (main.querySelector("[role=alert]")) document.querySelector("#said:not(.good, .warn)")?.remove();
 }
 
 function swap(part, fresh) {
