@@ -10,7 +10,7 @@ import pytest
 import requests
 
 from legation.client import actions
-from legation.console import page
+from legation.console import orders
 from legation.console.view import View
 from legation.errors import Failure
 from legation.kube.client import Client
@@ -105,7 +105,7 @@ def test_a_revocation_is_reported_only_once_the_operator_has_done_it(hub, world,
     async def press(name):
         async with await Client.from_file(hub.hub.kubeconfig) as client:
             form = {"do": "revoke", "noun": "target", "namespace": world.namespace, "name": name}
-            return await page.direct(View(client, world.namespace, None, everywhere=False), form)
+            return await orders.direct(View(client, world.namespace, None, everywhere=False), form)
 
     tokens = {name: world.target(name) for name in ("edge", "typed", "pressed")}
     Host(hub, world).enrol().online()

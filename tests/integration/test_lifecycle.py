@@ -14,7 +14,7 @@ from legation.api import times
 from legation.errors import Failure
 from legation.sandbox.cluster import answers
 from legation.sandbox.hub import NAMESPACE, RELEASE
-from tests.rig.api import GROUP, Refused, decoded, eventually, refused
+from tests.rig.api import GROUP, Refused, annotations, decoded, eventually, refused
 from tests.rig.changes import Shop
 from tests.rig.guard import needs
 from tests.rig.hosts import Host
@@ -243,7 +243,7 @@ def test_a_backup_is_restored_onto_an_empty_hub_as_the_manual_says(spare_hub, tm
     eventually(lambda: offers(thief) == [booked.id])
     output = finished.succeeds()
     unbooked.reason("SecretNotFound")
-    assert list(world.api.get("AgentRun", "unbooked")["metadata"]["annotations"]) == [f"{GROUP}/proposed-by"]
+    assert list(annotations(world.api.get("AgentRun", "unbooked"))) == [f"{GROUP}/proposed-by"]
 
     as_restorer(hub, world, tmp_path)(documented("> backup.json"))
     others = leftovers(hub, world)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rig.api import GROUP, Refused, eventually
+from tests.rig.api import GROUP, Refused, annotations, eventually
 from tests.rig.registries import Gate, serving
 from tests.rig.world import CREDENTIAL
 
@@ -136,9 +136,9 @@ def test_a_revocation_by_kubectl_survives_flux(world, verb):
     world.api.annotate("Target", "edge", "control", "Flux drops this one")
     world.revoke() if verb == "annotate" else world.api.apply("Target", "edge", "kubectl", REVOKED)
     world.api.wait("Target", "edge", "Revoked", CREDENTIAL)
-    assert flux_applies(world)["metadata"]["annotations"] == REVOKED["annotations"]
+    assert annotations(flux_applies(world)) == REVOKED["annotations"]
     world.kubectl("annotate", "target", "edge", f"{GROUP}/agent-credential-")
-    assert "annotations" not in world.api.get("Target", "edge")["metadata"]
+    assert annotations(world.api.get("Target", "edge")) == {}
 
 
 def test_a_revocation_in_git_is_lifted_in_git(world):
@@ -146,7 +146,7 @@ def test_a_revocation_in_git_is_lifted_in_git(world):
     world.token()
     flux_applies(world, REVOKED)
     world.api.wait("Target", "edge", "Revoked", CREDENTIAL)
-    assert "annotations" not in flux_applies(world)["metadata"]
+    assert annotations(flux_applies(world)) == {}
 
 
 def test_a_hung_registry_holds_up_neither_a_revocation_nor_another_registry(hub, world):

@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from tests.rig.api import GROUP, decoded, eventually, refused
+from tests.rig.api import GROUP, annotations, decoded, eventually, refused
 from tests.rig.rollouts import Shop, staged
 from tests.rig.world import ANNOTATED
 
@@ -123,7 +123,7 @@ def test_an_approval_is_for_one_stage_of_one_revision_and_not_by_its_author(hub,
     both = {"metadata": {"annotations": {f"{GROUP}/approve-stage": "production@2"}}, "spec": {"values": {"more": 1}}}
     refused(400, "cannot come with a change of the spec", approver.patch, "Release", "shop", both)
     for forged in ("written-by", "approval-request"):
-        notes = author.annotate("Release", "shop", forged, "production@2 x y approver")["metadata"]["annotations"]
+        notes = annotations(author.annotate("Release", "shop", forged, "production@2 x y approver"))
         assert notes == {f"{GROUP}/written-by": "author"}
     assert shop.revisions() == {"canary": 2, "main": 1}
 

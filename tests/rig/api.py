@@ -57,6 +57,13 @@ def eventually(check, timeout=45):
         time.sleep(0.1 if time.monotonic() < started + 3 else 0.25)  # a long wait needs no fine grain
 
 
+def annotations(body):
+    """Without the ID that the audit's webhook gives every act."""
+    return {
+        name: value for name, value in body["metadata"].get("annotations", {}).items() if name != f"{GROUP}/audit-id"
+    }
+
+
 def decoded(secret):
     return {key: base64.b64decode(value).decode() for key, value in secret.get("data", {}).items()}
 

@@ -58,7 +58,8 @@ class Provider:
             threading.Thread(target=form.serve_forever, daemon=True).start()
             self.form_url = f"http://127.0.0.1:{form.server_port}"
             config = {
-                "dsn": "memory",
+                # In memory, two requests at once would fail on SQLite's table locks.
+                "dsn": f"sqlite://{self._folder}/hydra.db?_fk=true&_journal_mode=WAL&_txlock=immediate&_sync=OFF",
                 "secrets": {"system": ["a-dummy-system-secret"]},
                 "serve": {
                     "cookies": {"same_site_mode": "Lax"},
@@ -71,6 +72,7 @@ class Provider:
                 "ttl": {"id_token": id_token_life},
             }
             (file := self._folder / "hydra.yaml").write_text(yaml.safe_dump(config))
+            programs.run([hydra, "migrate", "sql", "up", "--yes", config["dsn"]])
             processes.start("hydra", [hydra, "serve", "all", "--dev", "--sqa-opt-out", f"--config={file}"])
             processes.wait_until("hydra", lambda: answers(f"{self.url}/.well-known/jwks.json", self.ca))
             client = {"client_id": CLIENT, "client_secret": SECRET, "redirect_uris": [redirect]}

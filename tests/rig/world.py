@@ -156,7 +156,8 @@ class World:
         eventually(said)
 
     def events(self, name="edge"):
-        return [event["reason"] for event in self.api.list("Event", fieldSelector=f"involvedObject.name={name}")]
+        found = self.api.list("Event", fieldSelector=f"involvedObject.name={name},reason!=Audit")
+        return [event["reason"] for event in found]
 
     # Delivery.
 

@@ -234,3 +234,16 @@ def test_days_of_the_week_as_people_write_them(cron, days):
 
 def test_a_day_of_the_month_beside_a_day_of_the_week_is_not_monthly():
     assert "SUN#1" in schedule("0 2 1-7 * SUN").warning and schedule("0 2 1-7 * ?").warning is None
+
+
+@pytest.mark.parametrize(
+    ("cron", "now", "start"),
+    [
+        ("* * * * *", "12:00:59", "12:00:00"),
+        ("0 12 * * *", "12:59:59", "12:00:00"),
+        ("0 12,15 * * *", "13:00:00", "15:00:00"),
+    ],
+)
+def test_a_run_gets_the_open_occurrence_that_lasts_longest_or_else_the_next(cron, now, start):
+    schedule = Schedule.of(ChangeWindowSpec(schedule=cron, duration="1h"))
+    assert f"{schedule.open_or_next(datetime.fromisoformat(f'2030-01-01T{now}Z')).start:%T}" == start

@@ -90,6 +90,12 @@ class Schedule:
         starts = zip(self.starts_after(now - self.duration), range(count), strict=False)
         return tuple(Occurrence(start=start, end=start + self.duration) for start, _ in starts)
 
+    def open_or_next(self, now: datetime) -> Occurrence | None:
+        """Of several that overlap, the one that stays open longest."""
+        latest = self.latest_by(now)
+        start = latest if latest and now < latest + self.duration else self.first_after(now)
+        return Occurrence(start=start, end=start + self.duration) if start else None
+
     def _wall(self, moment: datetime) -> datetime:
         return moment.astimezone(self.zone).replace(tzinfo=None, fold=0)
 

@@ -61,7 +61,7 @@ class Provider:
         def exchange() -> Tokens:
             answer = self._app.fetch_access_token(self._redirect, code=code, code_verifier=attempt.verifier)
             if self._app.parse_id_token(answer, attempt.nonce) is None:
-                raise Failure(f"{self._issuer} gave no ID token")
+                raise Failure(f"the provider {self._issuer} gave no ID token")
             return Tokens(answer["id_token"], answer.get("refresh_token"))
 
         return await self._call(exchange)
@@ -71,7 +71,7 @@ class Provider:
         grant = {"grant_type": "refresh_token", "refresh_token": refresh_token}
         answer = await self._call(lambda: self._app.fetch_access_token(None, **grant))
         if "id_token" not in answer:
-            raise Failure(f"{self._issuer} renews no ID token")
+            raise Failure(f"the provider {self._issuer} renews no ID token")
         return Tokens(answer["id_token"], answer.get("refresh_token") or refresh_token)
 
     async def _call(self, work: Callable[[], T]) -> T:
@@ -82,4 +82,4 @@ class Provider:
         except AuthlibBaseError as error:
             raise Failure(f"the login at {self._issuer} failed: {error}") from None
         except (OSError, ValueError) as error:
-            raise Failure(f"{self._issuer} gives no usable answer ({type(error).__name__})") from None
+            raise Failure(f"the provider {self._issuer} gives no usable answer ({type(error).__name__})") from None

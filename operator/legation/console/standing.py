@@ -31,8 +31,8 @@ class Standing:
 
     @property
     def doubts(self) -> list[str]:
-        if self.hub_trouble:
-            return [f"This may be out of date: {self.hub_trouble}"]
+        if trouble := self.hub_trouble or self._client.authenticator.failure:
+            return [f"This may be out of date: {trouble}"]
         missing = [f"The namespace {self._namespace} does not exist."] * self.is_namespace_missing
         return missing + [standing.NO_LEADER] * (self.has_leader is False)
 

@@ -78,9 +78,9 @@ class Placement:
             return Slot(opens=min(opens, run.spec.run_at or now), closes=opens + run.spec.patience)
         if (window := self._hub.cache.windows.get(key)) is None:
             raise Waiting(Reason.WINDOW_NOT_FOUND, f"ChangeWindow {key[1]} does not exist yet")
-        if not (upcoming := Schedule.of(window.spec).upcoming(now, 1)):
+        if (occurrence := Schedule.of(window.spec).open_or_next(now)) is None:
             raise Stalled(Reason.WINDOW_PASSED, f"ChangeWindow {key[1]} does not open again")
-        return Slot(opens=upcoming[0].start, closes=upcoming[0].end, window=self.window_of(run))
+        return Slot(opens=occurrence.start, closes=occurrence.end, window=self.window_of(run))
 
     def window_of(self, run: AgentRun) -> str | None:
         window = self._hub.cache.windows.get(run.window_key)

@@ -5,7 +5,7 @@ import yaml
 from legation import __version__, bundled
 from legation.sandbox.processes import free_port
 from tests.rig import gitops
-from tests.rig.api import GROUP, eventually
+from tests.rig.api import GROUP, annotations, eventually
 from tests.rig.world import CREDENTIAL
 
 LAYOUTS = bundled.EXAMPLES / "flux"
@@ -84,12 +84,12 @@ def test_the_layouts_bring_up_a_hub_and_its_agent_and_a_target_in_git_can_be_rev
 
 
 def revoke_by_hand_and_in_git(git, team, tenant):
-    def annotate(*annotations):
-        git.cluster.kubectl("--namespace=team-a", "annotate", "target", "cluster-1", *annotations)
+    def annotate(*pairs):
+        git.cluster.kubectl("--namespace=team-a", "annotate", "target", "cluster-1", *pairs)
 
     def annotations_after_sync():
         git.sync("team-a", "tenant", tenant)
-        return team.get("Target", "cluster-1")["metadata"].get("annotations", {})
+        return annotations(team.get("Target", "cluster-1"))
 
     def wait_until_issued():
         eventually(lambda: team.condition("Target", "cluster-1", CREDENTIAL)["status"] == "True", gitops.PATIENCE)
