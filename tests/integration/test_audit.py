@@ -21,7 +21,21 @@ def acts(world, count):
     return [(record["user"], record["action"]) for record in records(world)]
 
 
-def test_each_act_gives_one_record_that_outlives_its_object_and_that_nobody_can_alter(hub, world):
+@pytest.fixture
+def patient(hub):
+    """On a full machine the operator can take longer than the 1 s that a revocation waits for it."""
+
+    def wait(seconds):
+        hooks = {"webhooks": [{"name": f"revocations.audit.{GROUP}", "timeoutSeconds": seconds}]}
+        path = hub.api.path("MutatingWebhookConfiguration", "solar")
+        hub.api.call("PATCH", path, hooks, "application/strategic-merge-patch+json")
+
+    wait(10)
+    yield
+    wait(1)
+
+
+def test_each_act_gives_one_record_that_outlives_its_object_and_that_nobody_can_alter(hub, world, patient):
     ann = world.user("ann", ("*", "events"), ("create patch delete get", "targets"))
     bob = world.user("bob", ("patch get", "targets"))
     ann.create("Target", "edge", spec={})

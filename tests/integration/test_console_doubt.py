@@ -229,7 +229,7 @@ def test_a_clusters_logins_are_added_replaced_and_removed_and_its_agent_is_chose
         assert (
             "The changes login is refused by" in done.stderr and "put a new one in Secret shop-changer-" in done.stderr
         )
-        assert [bool(item["abilities"]) for item in json.loads(done.stdout)["items"]] == [True, False]
+        assert [item["error"] is None for item in json.loads(done.stdout)["items"]] == [True, False]
         act("remove loginSecretRef")
         assert len(saved()) == 1 and "loginSecretRef" not in world.api.get("Target", "shop")["spec"]["changes"]
 
