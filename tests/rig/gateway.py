@@ -78,7 +78,7 @@ class SmallHub:
             *feature.setup(hub, installation, attestation, callers, runs, changes).routes,
             *RunRoutes(callers, runs).routes(),
             Route("/v1/hosts/{id}/change", ChangeDispatcher(hub, None, None, None, callers).answer, work.MAX_BODY),
-            *AdminRoutes(hub, None).routes(),
+            *AdminRoutes(hub, None, trail=None).routes(),
         ]
         self._gateway = Gateway(routes, ("127.0.0.1", self.port))
 

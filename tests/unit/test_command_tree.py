@@ -1,5 +1,7 @@
 """What holds for every command."""
 
+import re
+
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -36,11 +38,12 @@ def test_help_keeps_its_brackets():
     assert "HOST[:PORT][/PATH]" in CliRunner().invoke(app, ["publish", "--help"]).output
 
 
-def test_every_command_that_shows_something_takes_json_and_yaml():
-    def formats(command):
-        return {str(choice) for one in command.params if "-o" in one.opts for choice in one.type.choices}
+def test_every_command_that_shows_something_takes_json_and_yaml(capsys):
+    def formats(path):
+        ROOT.main([*path.split(), "--help"], "legation", standalone_mode=False)
+        return set(re.split(r"\W", "".join(re.findall(r"-o, --output (\S+)", capsys.readouterr().out))))
 
-    leaves = {path: command for path, command in COMMANDS.items() if not hasattr(command, "commands")}
+    leaves = [path for path, command in COMMANDS.items() if not hasattr(command, "commands")]
     excused = {part.strip() for part in SHOW_NOTHING.split(",")}
     showing = [path for path in leaves if not {path, f"{path.split()[0]} *"} & excused]
-    assert [path for path in showing if not {"json", "yaml"} <= formats(leaves[path])] == [] and len(showing) > 15
+    assert [path for path in showing if not {"json", "yaml"} <= formats(path)] == [] and len(showing) > 15
