@@ -31,6 +31,8 @@ def serve(work: Coroutine[Any, Any, None], log_level: str = "info") -> None:
 
     import uvloop
 
+    from legation import loop_errors
+
     if log_level not in ("debug", "info", "warning", "error"):
         work.close()
         raise Failure(f"the log level is {log_level!r}; use debug, info, warning or error")
@@ -38,6 +40,7 @@ def serve(work: Coroutine[Any, Any, None], log_level: str = "info") -> None:
     logging.getLogger("legation").setLevel(log_level.upper())  # libraries stay quiet: at debug some log whole bodies
 
     async def until_signalled() -> None:
+        asyncio.get_running_loop().set_exception_handler(loop_errors.report)
         task = asyncio.ensure_future(work)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)

@@ -9,7 +9,7 @@ from typing import Any
 import aiohttp
 import kopf
 
-from legation import net, tls
+from legation import loop_errors, net, tls
 from legation.kube import answers
 from legation.kube.client import Client
 
@@ -75,7 +75,7 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """Stopped in the midst of an event, Kopf leaves its generators open, and they trip over each other at the exit."""
     generator = context.get("asyncgen")
     if generator is None or not generator.ag_code.co_filename.startswith(kopf.__path__[0]):
-        loop.default_exception_handler(context)
+        loop_errors.report(loop, context)
 
 
 def session_for(client: Client) -> aiohttp.ClientSession:
