@@ -97,7 +97,8 @@ class Review(Changeable):
     """The digest that an approval must name. It is set once all that the approver is shown is there."""
     output: str | None = None
     """The output's digest at that time."""
-    approved: bool = False
+    approved_by: str | None = None
+    """Here too, since an executor may claim the run before its status is written."""
 
 
 class RunRecord(Changeable):
@@ -133,7 +134,7 @@ class RunRecord(Changeable):
 
     @property
     def awaits_approval(self) -> bool:
-        return self.review is not None and self.review.preview is not None and not self.review.approved
+        return self.review is not None and self.review.preview is not None and not self.review.approved_by
 
     @property
     def host_key(self) -> Key | None:

@@ -33,8 +33,8 @@ def build(run: AgentRun, record: RunRecord, fields: Json) -> Job:
     if record.stage == "check":
         options |= {"check": True, "diff": True}
         notices.append(_CHECKING)
-    elif record.review:
-        notices.append(f"[The run, which {run.status.approved_by or 'somebody'} has approved.]")
+    elif record.review and record.review.approved_by:
+        notices.append(f"[The run, which {record.review.approved_by} has approved.]")
     seconds = int(timeout.total_seconds())
     return Job(
         id=run.id,

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from legation.api import names
+from legation.api import keys, names
 from legation.api.approval import Approval
 from legation.api.run import AgentRun
 from legation.hub import approvals
@@ -43,12 +43,12 @@ class Reviews:
         """Whether an executor may take the present stage."""
         if record.stage == "inventory" or (mode := self.required(run, record)) is None:
             return True
-        return mode == "AfterCheck" if record.stage == "check" else bool(record.review and record.review.approved)
+        return mode == "AfterCheck" if record.stage == "check" else bool(record.review and record.review.approved_by)
 
     async def advance(self, run: AgentRun, record: RunRecord, slot: Slot) -> RunRecord:
         """The record after one more step, or the same one if it must wait or there is none. Raises Blocked."""
         review, mode = record.review, self.required(run, record)
-        if mode is None or (review and review.approved):
+        if mode is None or (review and review.approved_by):
             return record
         if review is None:
             review = Review(mode=mode, variables=secrets.digest(run, await secrets.variables(self._hub.client, run)))
@@ -64,7 +64,7 @@ class Reviews:
             return record
         if not run.spec.is_for_later:
             slot = slot.model_copy(update={"closes": at + run.spec.patience})
-        return record.but(review=review.but(approved=True), slot=slot)
+        return record.but(review=review.but(approved_by=run.metadata.annotations[keys.APPROVED_BY]), slot=slot)
 
 
 def _preview(run: AgentRun, record: RunRecord) -> str:
