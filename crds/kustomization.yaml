@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
 - targets.yaml
 - targetreports.yaml
+- targetinspections.yaml
 - registries.yaml
 - componentversions.yaml
 - releases.yaml

@@ -169,5 +169,33 @@ spec:
                 minimum: 0
                 type: integer
                 description: How many more there are than fit.
+              abilities:
+                properties:
+                  inspect:
+                    description: The namespaces in which the agent answers inspections.
+                    items:
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 256
+                    type: array
+                  changes:
+                    description: The namespaces in which it carries out changes.
+                    items:
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 256
+                    type: array
+                  signingKey:
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                    description: The Ed25519 public key, in hex, with which it signs its requests to the gateway.
+                type: object
+                description: What the agent's chart values let it do on its cluster. An agent that is too old for any leaves
+                  this out.
             type: object
             description: The report.

@@ -15,7 +15,7 @@ def schema_of(kind: type[Object]) -> Json:
     raw = kind.model_json_schema(schema_generator=WithDocstrings)
     shown = {name: raw["properties"][name] for name in ("spec", "status") if name in raw["properties"]}
     properties = {name: _structural(node, raw["$defs"]) for name, node in shown.items()}
-    if "status" in properties:
+    if issubclass(kind, Reconciled):
         # kstatus would read an object that the operator has not seen yet as finished.
         properties["status"]["default"] = {"observedGeneration": -1}
     return {
@@ -41,7 +41,7 @@ def crd_of(kind: type[Object]) -> Json:
         "name": keys.VERSION,
         "served": True,
         "storage": True,
-        **({"subresources": {"status": {}}} if issubclass(kind, Reconciled) else {}),
+        **({"subresources": {"status": {}}} if "status" in kind.model_fields else {}),
         "additionalPrinterColumns": columns,
         "schema": {"openAPIV3Schema": schema_of(kind)},
     }

@@ -8,7 +8,8 @@ from typing import Any
 
 import yaml
 
-from legation.api.base import Json
+from legation.api.base import LABEL, Json
+from legation.api.report import MAX_NAMESPACES
 from legation.api.times import DURATION_PATTERN
 from legation.audit.notices import NoticeType
 
@@ -21,6 +22,11 @@ _IMAGE = {"pattern": r"^([\w\[][-\w.:/@\]]*)?$"}
 _REQUIRED_NAME = {"pattern": "^[-a-z0-9.]+$"}
 _STRINGS = {"type": "array", "items": {"type": "string"}}
 _NAMED = {"items": {"type": "object", "required": ["name"]}}
+_NAMESPACES = {
+    "maxItems": MAX_NAMESPACES,
+    "uniqueItems": True,
+    "items": {"type": "string", "maxLength": 63, "pattern": f"^{LABEL}$"},
+}
 _TEXTS = {"additionalProperties": {"type": "string"}}
 # What a default cannot say, by the end of the value's path.
 _CONSTRAINTS: dict[str, Json] = {
@@ -84,6 +90,8 @@ _CONSTRAINTS: dict[str, Json] = {
     "gatewayURL": _HTTPS,
     "worker.namespace": _NAME,
     "worker.namespaces": {"items": {"type": "string", "pattern": r"^(\*|[-a-z0-9]+)$"}},
+    "inspect.namespaces": _NAMESPACES,
+    "changes.namespaces": _NAMESPACES,
     "maxConcurrentRuns": {"minimum": 1},
     "flowControl.shares": {"minimum": 1},
     "startTimeout": _DURATION,

@@ -34,7 +34,7 @@ rules:
     resources: [agenthosts, agenthostclasses, changewindows, agentreleases, agenttrusts]
     verbs: [get, list, watch]
   - apiGroups: [solar.opendefense.cloud]
-    resources: [agenthosts/status, agenthostclasses/status, changewindows/status, agenttrusts/status, agentruns/status, agentrunschedules/status, clusterchanges/status]
+    resources: [agenthosts/status, agenthostclasses/status, changewindows/status, agenttrusts/status, agentruns/status, agentrunschedules/status, clusterchanges/status, targetinspections/status]
     verbs: [patch]
   - apiGroups: [solar.opendefense.cloud]
     resources: [agenttrusts]
@@ -57,6 +57,9 @@ rules:
   - apiGroups: [solar.opendefense.cloud]
     resources: [agentrunschedules, clusterchanges]
     verbs: [get, list, watch, patch]
+  - apiGroups: [solar.opendefense.cloud]
+    resources: [targetinspections]
+    verbs: [get, list, watch, patch, delete]
   # Playbooks are read from these, and output is kept in them. The admission policy narrows writes to legation-log-*.
   - apiGroups: [""]
     resources: [configmaps]

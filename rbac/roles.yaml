@@ -62,6 +62,25 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: legation-target-inspector
+  labels:
+    app.kubernetes.io/name: legation
+    app.kubernetes.io/instance: "legation"
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/part-of: legation
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [solar.opendefense.cloud]
+    resources: [targets]
+    verbs: [get, inspect]
+  # An answer is sealed to whoever asked, so these show nothing of another's.
+  - apiGroups: [solar.opendefense.cloud]
+    resources: [targetinspections]
+    verbs: [create, get, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: legation-run-approver
   labels:
     app.kubernetes.io/name: legation

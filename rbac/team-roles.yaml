@@ -11,15 +11,15 @@ metadata:
     app.kubernetes.io/part-of: legation
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","targetinspections","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
   - {"apiGroups":["solar.opendefense.cloud"],"resources":["agenthostclasses","agentreleases","agenttrusts"],"verbs":["get","list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["legation"],"resources":["leases"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["configmaps","namespaces"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["events"],"verbs":["get","list","watch"]}
-  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities","agenthostclasses","agentreleases","agenttrusts"],"verbs":["get","list","watch","create","update","patch","delete"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetinspections","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities","agenthostclasses","agentreleases","agenttrusts"],"verbs":["get","list","watch","create","update","patch","delete"]}
   - {"apiGroups":["solar.opendefense.cloud"],"resources":["clusterchanges","agentruns","releases"],"verbs":["approve"]}
   - {"apiGroups":["solar.opendefense.cloud"],"resources":["releases"],"verbs":["inject-target-credential"]}
-  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets"],"verbs":["administer"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets"],"verbs":["administer","inspect"]}
   - {"apiGroups":["solar.opendefense.cloud"],"resources":["agenthosts"],"verbs":["enrol"]}
   - {"apiGroups":[""],"resources":["secrets","configmaps"],"verbs":["get","create","update","patch","delete"]}
 ---
@@ -63,7 +63,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","targetinspections","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -76,7 +76,7 @@ metadata:
     app.kubernetes.io/part-of: legation
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","targetinspections","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
   - {"apiGroups":["solar.opendefense.cloud"],"resources":["agenthostclasses","agentreleases","agenttrusts"],"verbs":["get","list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["legation"],"resources":["leases"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["configmaps","namespaces"],"verbs":["get"]}
@@ -94,11 +94,13 @@ metadata:
     app.kubernetes.io/part-of: legation
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","targetinspections","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
   - {"apiGroups":["solar.opendefense.cloud"],"resources":["agenthostclasses","agentreleases","agenttrusts"],"verbs":["get","list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["legation"],"resources":["leases"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["configmaps","namespaces"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["events"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets"],"verbs":["inspect"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targetinspections"],"verbs":["create"]}
   - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","agenthosts","releases"],"verbs":["patch","operate"]}
   - {"apiGroups":["solar.opendefense.cloud"],"resources":["agentruns","agentrunschedules"],"verbs":["get","list","watch","create","update","patch","delete"]}
 ---
@@ -142,7 +144,7 @@ metadata:
     app.kubernetes.io/part-of: legation
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","targetinspections","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
   - {"apiGroups":["solar.opendefense.cloud"],"resources":["agenthostclasses","agentreleases","agenttrusts"],"verbs":["get","list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["legation"],"resources":["leases"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["configmaps","namespaces"],"verbs":["get"]}
@@ -160,7 +162,7 @@ metadata:
     app.kubernetes.io/part-of: legation
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["solar.opendefense.cloud"],"resources":["targets","targetreports","targetinspections","registries","componentversions","releases","profiles","releasebindings","referencegrants","agenthosts","changewindows","agentroutes","agentruns","agentrunschedules","clusterchanges","workloadidentities"],"verbs":["get","list","watch"]}
   - {"apiGroups":["solar.opendefense.cloud"],"resources":["agenthostclasses","agentreleases","agenttrusts"],"verbs":["get","list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["legation"],"resources":["leases"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["configmaps","namespaces"],"verbs":["get"]}

@@ -26,6 +26,15 @@ target:
   # -- The Target's name. A kubeconfig from the hub names it.
   name: ""
 
+inspect:
+  # -- The namespaces in which the hub's users may read objects, events and logs through this agent, but never Secrets. Empty is off.
+  namespaces: []
+changes:
+  # -- The namespaces in which this agent previews and carries out ClusterChanges. Empty is off.
+  namespaces: []
+  # -- Allow only restarting and scaling Deployments and StatefulSets.
+  restartAndScaleOnly: false
+
 # -- The heartbeat, from 1s to 1h. Changes are reported at once.
 reportInterval: 60s
 # -- Report which ServiceAccounts have pods, for WorkloadIdentities. The agent may then list every pod.

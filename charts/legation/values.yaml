@@ -58,7 +58,7 @@ serviceAccount:
 registryIdentities: []
 
 gateway:
-  # -- The https:// address at which host agents reach the gateway. Empty means no AgentHosts.
+  # -- The https:// address at which agents reach the gateway. Empty means no AgentHosts, and no work through a cluster's agent.
   url: ""
   # -- The gateway's port in the pod.
   port: 8443

@@ -16,11 +16,13 @@ from legation.credentials import feature as credentials
 from legation.delivery import feature as delivery
 from legation.gateway import feature as gateway
 from legation.gateway.callers import Callers
+from legation.gateway.cluster_agents import ClusterAgents
 from legation.gateway.server import Gateway
 from legation.hosts import feature as hosts
 from legation.hub.context import Hub
 from legation.hub.feature import Feature
 from legation.hub.installation import Installation
+from legation.inspections import feature as inspections
 from legation.kube import health
 from legation.kube.client import Client
 from legation.kube.controller import Service
@@ -46,20 +48,25 @@ def set_up_features(hub: Hub, settings: Settings) -> tuple[list[Feature[Any]], I
     runs_feature = runs.setup(
         hub, settings.runs, settings.changes.proposal_life, installation, attestation, availability, callers
     )
-    changes_feature = changes.setup(hub, settings.changes, attestation, callers)
+    credentials_feature = credentials.setup(hub, settings.access)
+    cluster_agents = ClusterAgents(hub, installation, credentials_feature.provides)
+    changes_feature = changes.setup(hub, settings.changes, attestation, callers, cluster_agents)
+    inspections_feature = inspections.setup(hub, cluster_agents, audit_feature.provides)
     delivery_feature = delivery.setup(hub, attestation, cloud_logins)
     return [
         delivery_feature,
         rollouts.setup(hub, delivery_feature.provides),
-        credentials.setup(hub, settings.access),
+        credentials_feature,
         trust_feature,
         spire_feature,
         hosts_feature,
         runs_feature,
         changes_feature,
+        inspections_feature,
         audit_feature,
         audit.setup_notifications(hub, settings.audit),
         gateway.setup(hub, installation, attestation, callers, runs_feature.provides, changes_feature.provides),
+        gateway.setup_clusters(hub, cluster_agents, inspections_feature.provides, changes_feature.provides),
     ], installation
 
 

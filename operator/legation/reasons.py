@@ -7,6 +7,9 @@ from enum import StrEnum
 
 
 class Reason(StrEnum):
+    ABILITY_OFF = "AbilityOff"
+    """Target, ClusterChange: [Switch the ability on](cluster-agent.md#switch-them-on) in the values of the agent's
+    chart. A change waits for that."""
     API_REFUSED = "APIRefused"
     """Any kind: The API server refused a write of the operator's, as under a ResourceQuota or a policy. The message has
     its answer, and the write is retried."""
@@ -28,10 +31,12 @@ class Reason(StrEnum):
     same window, or change the times."""
     AGENT_RELEASE_NOT_FOUND = "AgentReleaseNotFound"
     """AgentHost: Create the AgentRelease, or correct `agentReleaseRef`."""
+    AGENT_TOO_OLD = "AgentTooOld"
+    """Target, ClusterChange: Upgrade the cluster's agent, whose version only reports. A change waits for that."""
     APPLIED = "Applied"
     """AgentHost, ClusterChange: No part of a host's spec waits for its next start, or a change has been carried out."""
     AWAITING_AGENT = "AwaitingAgent"
-    """Registry, AgentRun, ClusterChange: A run or a change waits for the host that the message names. For a Registry,
+    """Registry, AgentRun, ClusterChange: A run or a change waits for the agent that the message names. For a Registry,
     keep the old pull login: `status.pullSecret.pending` names the Targets that [have not pulled with the new
     one](delivery.md#rotate-the-pull-secret)."""
     AWAITING_APPROVAL = "AwaitingApproval"
@@ -192,7 +197,8 @@ class Reason(StrEnum):
     NO_EXECUTOR = "NoExecutor"
     """AgentRun, AgentRunSchedule: Add an AgentRoute or an executor, or have the hub's worker serve the namespace."""
     NO_GATEWAY = "NoGateway"
-    """AgentHost, AgentTrust: Set the chart value `gateway.url`, if you want hosts."""
+    """Target, AgentHost, AgentTrust, ClusterChange: Set the chart value `gateway.url`, if you want hosts or work
+    through a cluster's agent."""
     NO_HOSTS_MATCHED = "NoHostsMatched"
     """AgentRun: No play, or no `limit`, matched the run's hosts. Put them in the group that the message names."""
     NO_LOGIN = "NoLogin"
@@ -315,7 +321,8 @@ class Reason(StrEnum):
     RESTORED = "Restored"
     """AgentRun, ClusterChange: It came from a backup, or is a copy. It is a record only."""
     REVOKED = "Revoked"
-    """Target, AgentHost: Remove the annotation the way it was set, to mint or start afresh."""
+    """Target, AgentHost, ClusterChange: Remove the annotation the way it was set, to mint or start afresh. A change
+    for a revoked cluster's agent has ended, and its `status.steps` says which steps ran."""
     ROLLED_BACK = "RolledBack"
     """Release: The Targets run an earlier revision than the spec describes. Change the spec to go on."""
     ROLLING_OUT = "RollingOut"
@@ -391,6 +398,9 @@ class Reason(StrEnum):
     TARGET_FIELD_MISSING = "TargetFieldMissing"
     """Target, Release: Give the Target the field that `valuesFromTarget` names, or make the entry `optional`. Until
     then that Target keeps what it has."""
+    TARGET_OFFLINE = "TargetOffline"
+    """Target, ClusterChange: The cluster's agent is not connected; see the Target's condition `AgentConnected`. A
+    change waits for it until it expires."""
     TARGET_NOT_FOUND = "TargetNotFound"
     """ReleaseBinding, AgentRun, ClusterChange: Create the Target, or correct the reference. A run or a change waits for
     it."""

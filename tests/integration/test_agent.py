@@ -9,32 +9,10 @@ from legation.sandbox.kubelet import process_name
 from legation.sandbox.processes import free_port
 from tests.rig import scenarios
 from tests.rig.api import GROUP, decoded, eventually
-from tests.rig.hub import metrics
+from tests.rig.cluster_agent import Agent, install
 from tests.rig.installs import hurry
 from tests.rig.registries import Gate, serving
 from tests.rig.world import run
-
-
-class Agent:
-    def __init__(self, hub, namespace):
-        self._hub, self._name = hub, process_name(namespace, "agent")
-
-    def process(self):
-        return self._hub.processes.find(self._name)
-
-    def logs(self, words):
-        log = self._hub.processes.log(self._name)
-        return eventually(lambda: log.exists() and words in (text := log.read_text()) and text)
-
-    def reports(self, result):
-        return metrics((self._hub.pods / self._name / "port").read_text())["legation_agent_reports_total", result]
-
-
-def install(hub, world, *values):
-    hub.target.helm(
-        "install", "agent", str(bundled.CHARTS / "legation-agent"), "-n", world.namespace, "--create-namespace", *values
-    )
-    return Agent(hub, world.namespace)
 
 
 def test_the_pod_selects_linux_beside_the_users_own_selector(world):
@@ -114,7 +92,7 @@ def test_the_targets_chart_receives_exactly_the_releases_values(hub, world, clus
 
 def test_with_a_credential_by_hand_it_reports_changes_and_rides_out_an_outage(hub, world, cluster):
     world.target()
-    agent = install(hub, world, "--set=apiserverKubeconfig.existingSecret=own,reportInterval=1h")
+    agent = install(hub, world.namespace, "--set=apiserverKubeconfig.existingSecret=own,reportInterval=1h")
     agent.logs("Running standalone")
     kubeconfig = decoded(world.secret())["kubeconfig"]
     port = free_port()
@@ -155,7 +133,7 @@ def test_with_ones_own_identity_it_logs_not_found_until_somebody_makes_the_repor
     cluster.create("Namespace", world.namespace)
     cluster.create("Secret", "own", stringData={"config": "\ufeff" + yaml.safe_dump(config).replace("\n", "\r\n")})
     values = f"apiserverKubeconfig.existingSecret=own,apiserverKubeconfig.key=config,target.namespace={world.namespace}"
-    install(hub, world, f"--set={values},target.name=by-hand,reportInterval=2s").logs("NotFound")
+    install(hub, world.namespace, f"--set={values},target.name=by-hand,reportInterval=2s").logs("NotFound")
     assert world.api.list("TargetReport") == []
     world.api.create("TargetReport", "by-hand")
     assert eventually(lambda: world.api.get("TargetReport", "by-hand")["spec"]["agentVersion"]) == "0.1.0"

@@ -36,6 +36,10 @@ def test_each_role_does_its_work_and_is_refused_the_next_ones(hub, world):
     refused(403, "cannot patch", vic.annotate, "Target", "shop", "rotate-agent-credential", "now")
     refused(403, "cannot create", vic.create, "AgentRun", "patch", spec=RUN)
 
+    read = {"targetRef": {"name": "shop"}, "path": "/api", "recipient": "1" * 64}
+    refused(403, "cannot create", vic.create, "TargetInspection", "look", spec=read)
+
+    oli.create("TargetInspection", "look", spec=read)
     oli.annotate("Target", "shop", "rotate-agent-credential", "now")
     oli.annotate("AgentHost", "vpc", "stop", "now")
     oli.patch("AgentHost", "vpc", {"spec": {"agentReleaseRef": {"name": "next"}}})

@@ -9,7 +9,7 @@ import requests
 import yaml
 
 GROUP = "solar.opendefense.cloud"
-_OURS = "Target TargetReport Registry ComponentVersion Release Profile ReleaseBinding ReferenceGrant"
+_OURS = "Target TargetReport TargetInspection Registry ComponentVersion Release Profile ReleaseBinding ReferenceGrant"
 _OURS += " AgentHost AgentHostClass ChangeWindow AgentRelease AgentRoute AgentTrust WorkloadIdentity"
 _OURS += " AgentRun AgentRunSchedule ClusterChange"
 _UNSCOPED = ("ClusterRole", "Validating", "Namespace", "Node", "AgentHostClass", "AgentRelease", "AgentTrust")

@@ -49,6 +49,9 @@ class Shop:
         )
         return self
 
+    def through_its_agent(self):
+        return self.switch_on(readLoginSecretRef=None, clusterAgent={})
+
     def at(self, kind, name, **more):
         return {"kind": kind, "namespace": self.name, "name": name, **more}
 

@@ -129,29 +129,29 @@ def test_a_signature_holds_for_its_own_request_and_from_30_s_before_to_60_s_afte
     request = signing.Request(URL, REQUEST.agent_id, REQUEST.path, body)
     token, then = request.sign(KEYS, NOW), NOW + timedelta(seconds=seconds)
     if -30 <= seconds < 60:
-        assert request.verify(token, KEYS.public, then)[1] >= max(NOW, then).timestamp() + 60
+        assert request.verify(token, KEYS.public.signing, then)[1] >= max(NOW, then).timestamp() + 60
     else:
         with pytest.raises(signing.InvalidRequestError, match="expired"):
-            request.verify(token, KEYS.public, then)
+            request.verify(token, KEYS.public.signing, then)
     for field, other in {"gateway": URL + "/", "agent_id": "b" * 24, "path": "/", "body": body + b" "}.items():
         with pytest.raises(signing.InvalidRequestError):
-            signing.Request(**vars(request) | {field: other}).verify(token, KEYS.public, NOW)
+            signing.Request(**vars(request) | {field: other}).verify(token, KEYS.public.signing, NOW)
 
 
 @given(st.integers(0, 10**6), st.integers(0, 6))
 def test_no_bit_of_a_token_can_be_changed(position, bit):
     token = signed({"alg": "EdDSA"}, REQUEST._bound | TOKEN_CLAIMS)
-    assert REQUEST.verify(token, KEYS.public, NOW)[0] == "1"
+    assert REQUEST.verify(token, KEYS.public.signing, NOW)[0] == "1"
     at = position % (len(token) - 1)  # base64 leaves bits of the last character unused
     with pytest.raises(signing.SignatureError):
-        REQUEST.verify(token[:at] + chr(ord(token[at]) ^ 1 << bit) + token[at + 1 :], KEYS.public, NOW)
+        REQUEST.verify(token[:at] + chr(ord(token[at]) ^ 1 << bit) + token[at + 1 :], KEYS.public.signing, NOW)
 
 
 @settings(max_examples=200)
 @given(tokens(REQUEST._bound | TOKEN_CLAIMS))
 def test_whatever_an_agent_signs_is_refused_or_else_has_an_id_that_is_soon_forgotten(token):
     try:
-        request_id, until = REQUEST.verify(token, KEYS.public, NOW)
+        request_id, until = REQUEST.verify(token, KEYS.public.signing, NOW)
     except (signing.SignatureError, signing.InvalidRequestError):
         return
     assert isinstance(request_id, str) and len(request_id) <= 32

@@ -39,6 +39,15 @@ spec:
             - --target-name={{ .Values.target.name }}
             - --report-interval={{ .Values.reportInterval }}
             - --{{ if not .Values.reportWorkloads }}no-{{ end }}report-workloads
+            {{- range $ability := list "inspect" "changes" }}
+            {{- with (get $.Values $ability).namespaces }}
+            - --{{ $ability }}-account={{ $.Release.Namespace }}/{{ $.Release.Name }}-{{ $ability }}
+            - --{{ $ability }}-namespaces={{ join "," . }}
+            {{- end }}
+            {{- end }}
+            {{- if and .Values.changes.namespaces .Values.changes.restartAndScaleOnly }}
+            - --restart-and-scale-only
+            {{- end }}
             - --health-port=8080
             - --log-level={{ .Values.logLevel }}
           env:

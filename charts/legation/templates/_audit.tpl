@@ -21,7 +21,7 @@ or removing of what it derives from another object.
     - apiGroups: [solar.opendefense.cloud]
       apiVersions: [v1alpha1]
       operations: [CREATE, UPDATE, DELETE]
-      resources: [{{ without (include "legation.kinds" "all" | splitList ", ") "targetreports" | join ", " }}]
+      resources: [{{ without (include "legation.kinds" "all" | splitList ", ") "targetreports" "targetinspections" | join ", " }}]
   matchConditions:
     - name: is-an-act
       expression: {{ quote $condition }}

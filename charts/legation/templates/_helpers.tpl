@@ -64,7 +64,7 @@ annotations:
 
 {{/* Takes `namespaced`, `cluster` or `all`. */}}
 {{- define "legation.kinds" -}}
-{{- $namespaced := "targets, targetreports, registries, componentversions, releases, profiles, releasebindings, referencegrants, agenthosts, changewindows, agentroutes, agentruns, agentrunschedules, clusterchanges, workloadidentities" -}}
+{{- $namespaced := "targets, targetreports, targetinspections, registries, componentversions, releases, profiles, releasebindings, referencegrants, agenthosts, changewindows, agentroutes, agentruns, agentrunschedules, clusterchanges, workloadidentities" -}}
 {{- $cluster := "agenthostclasses, agentreleases, agenttrusts" -}}
 {{ get (dict "namespaced" $namespaced "cluster" $cluster "all" (printf "%s, %s" $namespaced $cluster)) . }}
 {{- end }}

@@ -20,6 +20,21 @@ rules:
   - apiGroups: [solar.opendefense.cloud]
     resources: [targets]
     verbs: [administer]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Name }}-target-inspector
+  labels:
+    {{- include "legation.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [solar.opendefense.cloud]
+    resources: [targets]
+    verbs: [get, inspect]
+  # An answer is sealed to whoever asked, so these show nothing of another's.
+  - apiGroups: [solar.opendefense.cloud]
+    resources: [targetinspections]
+    verbs: [create, get, watch]
 {{- range $role, $verbs := dict "reader" "get, list, watch" "writer" "get, list, watch, create, patch, delete" "approver" "get, list, watch, patch, approve" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -14,9 +14,13 @@
   (dict "apiGroups" (list "") "resources" (list "events") "verbs" $read)
 ) }}
 {{- $proposing := list (dict "apiGroups" $ours "resources" (list "clusterchanges") "verbs" (list "create")) }}
+{{- $inspecting := list
+  (dict "apiGroups" $ours "resources" (list "targets") "verbs" (list "inspect"))
+  (dict "apiGroups" $ours "resources" (list "targetinspections") "verbs" (list "create"))
+}}
 {{- $roles := dict
   "viewer" $viewer
-  "fleet-operator" (concat $viewer (list
+  "fleet-operator" (concat $viewer $inspecting (list
     (dict "apiGroups" $ours "resources" (list "targets" "agenthosts" "releases") "verbs" (list "patch" "operate"))
     (dict "apiGroups" $ours "resources" (list "agentruns" "agentrunschedules") "verbs" $write)
   ))
@@ -28,7 +32,7 @@
     (dict "apiGroups" $ours "resources" (concat (without $namespaced "targetreports") $cluster) "verbs" $write)
     (dict "apiGroups" $ours "resources" (list "clusterchanges" "agentruns" "releases") "verbs" (list "approve"))
     (dict "apiGroups" $ours "resources" (list "releases") "verbs" (list "inject-target-credential"))
-    (dict "apiGroups" $ours "resources" (list "targets") "verbs" (list "administer"))
+    (dict "apiGroups" $ours "resources" (list "targets") "verbs" (list "administer" "inspect"))
     (dict "apiGroups" $ours "resources" (list "agenthosts") "verbs" (list "enrol"))
     (dict "apiGroups" (list "") "resources" (list "secrets" "configmaps") "verbs" (without $write "list" "watch"))
   ))

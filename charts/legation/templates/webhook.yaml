@@ -17,7 +17,8 @@ audit's webhooks, in _audit.tpl, see those too, and let them through if there is
 {{- $dropped := "(oldObject.metadata.?annotations[?'solar.opendefense.cloud/%[1]s'].hasValue() && !object.metadata.?annotations[?'solar.opendefense.cloud/%[1]s'].hasValue())" }}
 {{- $runs := printf "%s || %s || %s" $spec (printf $annotated "proposed-by', 'approved-by', 'rejected-by', 'decided") (printf $dropped "booked") }}
 {{- $schedules := printf "%s || %s || %s" $spec (printf $annotated "written-by") (printf $dropped "scheduled-through") }}
-{{- $stamped := dict "agentruns" $runs "agentrunschedules" $schedules "clusterchanges" $changes "releases" $gated "componentversions" (printf "%s || %s" $spec (printf $annotated "written-by")) }}
+{{- $written := printf "%s || %s" $spec (printf $annotated "written-by") }}
+{{- $stamped := dict "targetinspections" $written "agentruns" $runs "agentrunschedules" $schedules "clusterchanges" $changes "releases" $gated "componentversions" $written }}
 {{- /* This one only warns of an uninstall, so it lets the write through while the operator is down. */}}
 {{- $moved := list }}
 {{- range list "targetNamespace" "uniqueName" "componentVersionRef" "helm.?releaseName" }}
@@ -26,6 +27,7 @@ audit's webhooks, in _audit.tpl, see those too, and let them through if there is
 {{- $kinds := dict
   "warnings.releases" (printf "oldObject != null && (%s) && !(%s)" (join " || " $moved) $releases)
   "clusterchanges" $changes
+  "targetinspections" $written
   "agenthosts" (printf "%s || (object.%s.hasValue() && object.%s != oldObject.%s) || (object.%s.hasValue() && object.%s != oldObject.%s)" $spec $enrol $enrol $enrol $migrate $migrate $migrate)
   "agenthostclasses" $spec
   "agentruns" $runs

@@ -13,6 +13,7 @@ from prometheus_client import Counter, Gauge
 
 from legation import __version__
 from legation.agent import observe, readiness
+from legation.agent.abilities.worker import Worker
 from legation.agent.link import SPACING, Link
 from legation.agent.pull_secret import PullSecretUpdater
 from legation.api import times
@@ -34,7 +35,9 @@ _FIRST_LIST_SECONDS = 10
 
 
 class ClusterAgent:
-    def __init__(self, local: Client, link: Link, interval: timedelta, *, workloads: bool) -> None:
+    def __init__(self, local: Client, link: Link, interval: timedelta, worker: Worker, *, workloads: bool) -> None:
+        self._worker = worker
+        self._must_report = False
         self._link = link
         self._interval = interval.total_seconds()
         self._releases = Informer(local, resources.HELM_RELEASES, observe.read_helm_release)
@@ -71,6 +74,7 @@ class ClusterAgent:
                 with contextlib.suppress(TimeoutError):  # so that a restart does not show every Release as not ready
                     async with asyncio.timeout(_FIRST_LIST_SECONDS):
                         await asyncio.gather(*(store.synced.wait() for store in self._installed))
+                tasks.create_task(self._worker.run(self._report_again))
                 await self._keep_reporting()
         finally:
             await self._link.close()
@@ -84,6 +88,8 @@ class ClusterAgent:
                 due, self._changed = 0.0, True
                 backoff.reset()
                 self._pull_secret.wake()
+            if self._must_report and not backoff.is_active:
+                due, self._must_report = 0.0, False
             if self._changed:
                 self._changed = False
                 if (fresh := self._observe(report)) != report:
@@ -123,6 +129,7 @@ class ClusterAgent:
             pull_secret=self._pull_secret.state,
             delivery_key_fingerprints=observe.key_fingerprints(self._releases),
             capacity=observe.capacity(self._nodes),
+            abilities=self._worker.abilities,
         )
 
     def _release_states(self) -> tuple[ReleaseState, ...]:
@@ -132,6 +139,9 @@ class ClusterAgent:
         failing = [pod for _, pod in self._pods if pod]
         unready = readiness.by_release((entry for store in self._installed for entry in store), failing)
         return observe.release_states(self._releases, unready.get)
+
+    def _report_again(self) -> None:
+        self._must_report = True
 
     def _mark_changed(self) -> None:
         self._changed = True

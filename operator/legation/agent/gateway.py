@@ -1,4 +1,4 @@
-"""A host agent's client for the gateway."""
+"""An agent's client for the gateway."""
 
 import asyncio
 import ssl
@@ -19,7 +19,7 @@ from legation.api.base import Model
 from legation.backoff import Backoff
 from legation.errors import Failure, needs_extra
 from legation.net import proxy_for
-from legation.protocol import messages, signing, work
+from legation.protocol import clusters, messages, signing, work
 from legation.protocol.settings import HOME, SPIRE_SOCKET, Settings, Trust
 from legation.tls import client_context
 
@@ -35,12 +35,16 @@ class UnreachableError(Failure):
     """No answer came."""
 
 
+class UntrustedError(UnreachableError):
+    """The gateway's certificate is not from a CA that this agent has."""
+
+
 def tls_for(trust: Trust) -> ssl.SSLContext:
     return client_context(trust.ca_bundle)
 
 
 class GoneError(Failure):
-    """The run or the change is over for this executor."""
+    """The work is over for this executor."""
 
 
 async def with_retries(
@@ -76,6 +80,9 @@ class GatewayClient:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         await self._session.close()
 
     def use_trust(self, trust: Trust) -> None:
@@ -89,6 +96,9 @@ class GatewayClient:
 
     async def call_run(self, run_id: str, action: work.RunAction, message: Model, keys: signing.PrivateKeys) -> bytes:
         return await self._post(work.path(run_id, action), message, keys)
+
+    async def call_as_cluster(self, action: clusters.Action, message: Model, keys: signing.PrivateKeys) -> bytes:
+        return await self._post(clusters.path(self.agent_id, action), message, keys)
 
     async def _post(
         self, path: str, message: Model, keys: signing.PrivateKeys, tls: ssl.SSLContext | None = None
@@ -115,13 +125,14 @@ class GatewayClient:
             ) as answer:
                 content = await answer.read()
         except (aiohttp.ClientError, OSError) as error:
-            raise UnreachableError(f"no answer from the gateway at {self._via}: {str(error) or 'timed out'}") from None
+            kind = UntrustedError if isinstance(error, aiohttp.ClientConnectorCertificateError) else UnreachableError
+            raise kind(f"no answer from the gateway at {self._via}: {str(error) or 'timed out'}") from None
         if date := answer.headers.get("Date"):  # a machine whose clock is wrong must not be locked out
             self._clock_offset = parsedate_to_datetime(date) - times.now()
         if answer.status == 200:
             return content
         cause = f"the gateway answered {action} with HTTP {answer.status}: {content[:300].decode(errors='replace')}"
-        if answer.status == 410 or (answer.status == 403 and path.startswith("/v1/runs/")):
+        if answer.status == 410 or (answer.status == 403 and not path.startswith("/v1/hosts/")):
             raise GoneError(cause)
         raise RejectedError(cause + no_svid) if answer.status in (401, 403) else Failure(cause)
 

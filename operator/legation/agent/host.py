@@ -14,9 +14,10 @@ from pydantic import ValidationError
 
 from legation import __version__
 from legation.agent import files, keyring, overrides
-from legation.agent.changes import ChangeTask, lasting_key
+from legation.agent.changes import ChangeTask
 from legation.agent.execution import ContainerEngine, Engine, Limits
 from legation.agent.gateway import GatewayClient, RejectedError
+from legation.agent.host_changes import HostLogins, lasting_key
 from legation.agent.jobs import Run
 from legation.agent.runner_check import RETRY_SECONDS, RunnerCheck
 from legation.agent.updates import Updates
@@ -134,9 +135,9 @@ class HostAgent:
         for run_id in orders.offers:
             self._take(run_id)
         if orders.changes and not self._errands:
-            change = ChangeTask(
-                orders.changes[0], self._home, self._gateway, self._present_keys, allow_loopback=self._allow_loopback
-            )
+            logins = HostLogins(self._home, self._gateway.agent_id, allow_loopback=self._allow_loopback)
+            call = partial(self._gateway.call, "change")
+            change = ChangeTask(orders.changes[0], call, self._present_keys, logins.login_for)
             self._errands[orders.changes[0]] = task = asyncio.create_task(change.run())
             task.add_done_callback(lambda _: self._errands.clear())
         if orders.update:

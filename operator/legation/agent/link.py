@@ -10,6 +10,7 @@ from typing import Self
 from legation.api import keys, kubeconfig, times
 from legation.api.base import Json, Key
 from legation.api.report import TOO_SOON, TargetReport, TargetReportSpec
+from legation.api.target import GatewayAddress, Target
 from legation.errors import Failure
 from legation.kube.client import FIELD_MANAGER, ApiError, Client
 from legation.kube.conflicts import retry_on_conflict
@@ -19,6 +20,7 @@ from legation.protocol import sealing
 log = logging.getLogger(__name__)
 
 _REPORTS = Resource(keys.API_VERSION, TargetReport.__name__, TargetReport.plural)
+_TARGETS = Resource(keys.API_VERSION, Target.__name__, Target.plural)
 _MOST_MANAGERS, _MOST_MANAGED = 8, 64 * 1024
 SPACING = 1.0
 """The seconds that the hub wants between two reports."""
@@ -37,6 +39,12 @@ class Connection:
     token: str | None = field(repr=False)
     """The kubeconfig's inline one."""
     hub_digest: str | None
+
+    async def gateway(self) -> GatewayAddress | None:
+        """Only this part of the Target is parsed, since a later hub may have changed others."""
+        status = (await self.client.request("GET", _TARGETS.path(*self.target))).get("status", {})
+        found = status.get("abilities", {}).get("gateway")
+        return GatewayAddress.model_validate(found) if found else None
 
     async def send(self, report: TargetReportSpec) -> None:
         token = await self.client.token()

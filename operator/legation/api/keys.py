@@ -28,6 +28,7 @@ TAKE_INVENTORY = f"{GROUP}/take-inventory"
 
 CANCEL = f"{GROUP}/cancel"
 ADMINISTER_VERB = "administer"
+INSPECT_VERB = "inspect"
 APPROVED_BY = f"{GROUP}/approved-by"
 REJECTED_BY = f"{GROUP}/rejected-by"
 APPROVE_VERB = "approve"
@@ -45,7 +46,7 @@ COMPONENT = "app.kubernetes.io/component"
 PROPOSED_BY = f"{GROUP}/proposed-by"
 DECIDED = f"{GROUP}/decided"
 
-# What it writes on a Release, and the first also on a ComponentVersion and an AgentRunSchedule.
+# What it writes on a Release, and the first also on a ComponentVersion, a schedule and an inspection.
 WRITTEN_BY = f"{GROUP}/written-by"
 APPROVAL_REQUEST = f"{GROUP}/approval-request"
 ROLLBACK_REQUEST = f"{GROUP}/rollback-request"

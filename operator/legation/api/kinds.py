@@ -6,6 +6,7 @@ from legation.api.change import ClusterChange
 from legation.api.grant import ReferenceGrant
 from legation.api.host import AgentHost, AgentRelease
 from legation.api.hostclass import AgentHostClass
+from legation.api.inspection import TargetInspection
 from legation.api.registry import Registry
 from legation.api.release import ComponentVersion, Release
 from legation.api.report import TargetReport
@@ -20,6 +21,7 @@ from legation.api.workload import WorkloadIdentity
 KINDS: tuple[type[Object], ...] = (
     Target,
     TargetReport,
+    TargetInspection,
     Registry,
     ComponentVersion,
     Release,

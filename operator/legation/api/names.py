@@ -123,6 +123,11 @@ def agent_id(namespace: str, host: str) -> str:
     return digest("AgentHost", namespace, host, length=24)
 
 
+def cluster_agent_id(namespace: str, target: str) -> str:
+    """The ID of a Target's agent at the gateway."""
+    return digest("Target", namespace, target, length=24)
+
+
 def machine(host: str, nonce: str) -> str:
     """A VM's name, valid in every cloud and at most 40 characters long."""
     return f"legation-{host.replace('.', '-')[:20].rstrip('-')}-{nonce[:10]}"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from legation.api.base import LABEL, Column, Model, Object
+from legation.api.base import LABEL, Column, Model, Namespace, Object
 from legation.api.bounds import Moment, keys_within
 
 MAX_RELEASES = 500
@@ -12,6 +12,7 @@ MAX_RESOURCES = 64
 MAX_MESSAGE = 512
 MAX_WORKLOADS = 2000
 MAX_KEYS = 16
+MAX_NAMESPACES = 256
 TOO_SOON = "one report a second"
 """The words by which an agent knows that refusal of the chart's admission policy."""
 
@@ -53,6 +54,15 @@ class Capacity(Model):
     """The nodes' allocatable resources, added up."""
 
 
+class Abilities(Model):
+    inspect: Annotated[tuple[Namespace, ...], Field(max_length=MAX_NAMESPACES)] = ()
+    """The namespaces in which the agent answers inspections."""
+    changes: Annotated[tuple[Namespace, ...], Field(max_length=MAX_NAMESPACES)] = ()
+    """The namespaces in which it carries out changes."""
+    signing_key: Annotated[str, Field(max_length=64, pattern="^[0-9a-f]{64}$")] | None = None
+    """The Ed25519 public key, in hex, with which it signs its requests to the gateway."""
+
+
 class TargetReportSpec(Model):
     last_report_time: Moment | None = None
     """When the agent wrote this report, by the hub's clock. It must differ from the last report's."""
@@ -81,6 +91,8 @@ class TargetReportSpec(Model):
     """Each ServiceAccount that has pods, as NAMESPACE/NAME. Absent while the agent does not know."""
     workloads_omitted: Annotated[int, Field(ge=0)] | None = None
     """How many more there are than fit."""
+    abilities: Abilities | None = None
+    """What the agent's chart values let it do on its cluster. An agent that is too old for any leaves this out."""
 
 
 class TargetReport(Object):

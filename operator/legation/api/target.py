@@ -78,6 +78,10 @@ class Runner(Model):
     """Or a file in that agent's config/logins."""
 
 
+class ClusterAgent(Model):
+    pass
+
+
 class Changes(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
@@ -86,6 +90,11 @@ class Changes(Model):
                 "!has(self.loginSecretRef) || !has(self.readLoginSecretRef)"
                 " || self.loginSecretRef.name != self.readLoginSecretRef.name",
                 "the two logins must differ, since the read-only one is used before any approval",
+            ),
+            (
+                "!has(self.clusterAgent) || !(has(self.readLoginSecretRef) || has(self.loginSecretRef)"
+                " || has(self.runner))",
+                "clusterAgent needs no login, so remove readLoginSecretRef, loginSecretRef and runner",
             ),
         )
     )
@@ -100,6 +109,8 @@ class Changes(Model):
     """Likewise, the login that carries out an approved change."""
     runner: Runner | None = None
     """Or an agent of yours that keeps that login from the hub."""
+    cluster_agent: ClusterAgent | None = None
+    """Or `{}`, for the cluster's own agent to make the previews and the changes. The hub then holds no login."""
 
     @property
     def has_login(self) -> bool:
@@ -191,11 +202,29 @@ class Delivery(Model):
         return next((entry for entry in self.releases if entry.release == label), None)
 
 
+class GatewayAddress(Model):
+    url: str
+    """The gateway's address."""
+    ca_bundle: str = ""
+    """Its CAs, unless it is publicly trusted."""
+
+
+class AgentAbilities(Model):
+    inspect: tuple[str, ...] = ()
+    """The namespaces that can be inspected."""
+    changes: tuple[str, ...] = ()
+    """The namespaces in which the agent would carry out changes."""
+    gateway: GatewayAddress | None = None
+    """Where the agent asks for work. It reads this with its token, which is how it comes to trust the gateway."""
+
+
 class TargetStatus(Status):
     agent_credential: AgentCredential | None = None
     """The newest credential."""
     delivery: Delivery | None = None
     """What was last pushed to the registry."""
+    abilities: AgentAbilities | None = None
+    """What the agent has reported that it may do on its cluster. Absent if that is nothing."""
 
 
 class Target(WithAgent):
@@ -226,9 +255,10 @@ class Target(WithAgent):
             )
         if changes is None or not changes.enabled:
             raise Stalled(Reason.CHANGES_OFF, f"Changes are off for Target {name}; see its spec.changes.enabled")
-        if changes.read_login_secret_ref is None:
+        if changes.read_login_secret_ref is None and changes.cluster_agent is None:
             raise Stalled(
-                Reason.NO_LOGIN, f"Target {name} needs its read-only login first, in changes.readLoginSecretRef"
+                Reason.NO_LOGIN,
+                f"Target {name} needs its read-only login first, in changes.readLoginSecretRef, or else clusterAgent",
             )
         return changes
 

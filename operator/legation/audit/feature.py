@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from legation.api.inspection import TargetInspection
 from legation.api.kinds import KINDS
 from legation.api.report import TargetReport
 from legation.audit import requests
@@ -18,14 +19,17 @@ from legation.hub.feature import Feature, Observer
 from legation.kube.controller import Controller, Hooks, Service, Watch
 from legation.kube.informer import Informer
 
-_AUDITED = {kind.__name__ for kind in KINDS if kind is not TargetReport}
+_AUDITED = {kind.__name__ for kind in KINDS if kind not in (TargetReport, TargetInspection)}
+"""An inspection is recorded by its own feature, as an act on its Target."""
 
 
 def setup(hub: Hub, settings: AuditSettings) -> Feature[AuditTrail]:
     """On hold nothing leaves the hub, since it may be the rehearsal of a restore."""
     informers = {one.resource.kind: one for one in hub.cache.informers if one.resource.kind in _AUDITED}
-    endpoint = CloudEvents(hub, settings.endpoint, settings.endpoint_secret) if settings.endpoint else None
-    trail = Trail(hub.client, hub.namespace, endpoint := None if hub.hold else endpoint)
+    endpoint = (
+        CloudEvents(hub, settings.endpoint, settings.endpoint_secret) if settings.endpoint and not hub.hold else None
+    )
+    trail = Trail(hub.client, hub.namespace, endpoint)
     asked, reconciler = requests.Requests(trail, hub.now), AuditReconciler(hub, informers, trail)
     for kind, informer in informers.items():
         informer.listen_to_events(partial(asked.observe, kind))

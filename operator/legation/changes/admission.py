@@ -77,8 +77,10 @@ class ChangeRules:
             validation.validate(change.spec.steps, changes.namespaces)
         except Blocked as error:
             raise BadRequestError(str(error)) from None
-        if not changes.has_login:
-            raise BadRequestError(f"Target {target.key[1]} has no changes.loginSecretRef or runner to carry it out")
+        if not changes.has_login and changes.cluster_agent is None:
+            raise BadRequestError(
+                f"Target {target.key[1]} has no changes.loginSecretRef or runner to carry it out, and no clusterAgent"
+            )
 
     def _too_late(self, change: ClusterChange) -> str | None:
         status = change.status

@@ -1,4 +1,4 @@
-"""A Target's logins for changes, and whether they may be used now."""
+"""A Target's logins for changes, or its own agent in their place, and whether they may be used now."""
 
 from legation.api import login, names
 from legation.api.base import Key, LocalRef
@@ -8,14 +8,16 @@ from legation.api.target import Changes
 from legation.changes.settings import ChangeSettings
 from legation.changeset import validation
 from legation.errors import Stalled, Waiting
+from legation.gateway.cluster_agents import ClusterAgents
 from legation.hub.context import Hub
 from legation.kube import resources, secrets
 from legation.reasons import Reason
 
 
 class Logins:
-    def __init__(self, hub: Hub, settings: ChangeSettings) -> None:
+    def __init__(self, hub: Hub, settings: ChangeSettings, agents: ClusterAgents) -> None:
         self._hub = hub
+        self._agents = agents
         self._settings = settings
 
     def settings_of(self, key: Key) -> Changes:
@@ -23,6 +25,8 @@ class Logins:
         if (target := self._hub.cache.targets.get(key)) is None:
             raise Waiting(Reason.TARGET_NOT_FOUND, f"Target {key[1]} does not exist")
         changes = target.changes_in_force(installation=self._settings.enabled)
+        if changes.cluster_agent is not None and target.revoked:
+            raise Stalled(Reason.REVOKED, f"Target {key[1]} is revoked")
         if changes.runner is not None:
             if (host := self._hub.cache.hosts.get((key[0], changes.runner.agent_host_ref.name))) is None:
                 raise Waiting(
@@ -38,6 +42,12 @@ class Logins:
         changes = self.settings_of(change.target_key)
         validation.validate(change.spec.steps, changes.namespaces)
         return changes
+
+    def check_cluster_agent(self, key: Key) -> None:
+        """Raises Blocked unless the Target's own agent could take a change now."""
+        if offline := self._agents.why_offline(key):
+            raise Waiting(Reason.TARGET_OFFLINE, offline)
+        self._agents.namespaces(self._hub.cache.targets[key], "changes")
 
     async def read(self, key: Key, ref: LocalRef | None) -> Login:
         if ref is None:
@@ -62,4 +72,6 @@ class Logins:
 
 
 def runner_of(key: Key, changes: Changes) -> str | None:
+    if changes.cluster_agent is not None:
+        return names.cluster_agent_id(*key)
     return names.agent_id(key[0], changes.runner.agent_host_ref.name) if changes.runner else None

@@ -1,6 +1,7 @@
 """The reconciler of a Target's logins for changes.
 
-Watches: Targets with `spec.changes`, and changes as they end. It also runs on a timer, since Secrets are not watched.
+Watches: Targets with `spec.changes`, what their agents report, and changes as they end. It also runs on a timer, since
+Secrets are not watched.
 
 Writes: the condition ChangesReady, as a result that the Target reconciler puts into the status.
 """
@@ -37,7 +38,7 @@ class ReadinessReconciler:
             self._hub.results.changes_ready.set(
                 target, conditions.false(_TYPE, error.reason, f"{str(error).rstrip('.')}.")
             )
-            if error.reason == Reason.CHANGES_OFF:
+            if error.reason == Reason.CHANGES_OFF or target.spec.changes.cluster_agent is not None:  # all is watched
                 return None
             raise
         self._hub.results.changes_ready.set(target, conditions.true(_TYPE, Reason.ENABLED, "Changes may be proposed."))
@@ -46,6 +47,9 @@ class ReadinessReconciler:
     async def _check(self, key: Key) -> None:
         """The changes login is for approved changes alone, so only one of those can show that it is dead."""
         changes = self._logins.settings_of(key)
+        if changes.cluster_agent is not None:
+            self._logins.check_cluster_agent(key)
+            return
         reader = await self._logins.reader(key, changes)
         marks = {"changes": await self._logins.digest(key, changes), "read-only": names.digest(reader.token)}
         for which, mark in marks.items():

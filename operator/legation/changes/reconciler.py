@@ -1,6 +1,6 @@
 """The ClusterChange reconciler.
 
-Watches: ClusterChanges, their records and their Targets.
+Watches: ClusterChanges, their records, their Targets, and the abilities that those Targets' agents report.
 
 Writes: the change's record, annotations and status, and, where the hub holds the login, the approved steps on the
 cluster. A change for an agent goes through `dispatcher.py`.
@@ -14,8 +14,9 @@ import logging
 import secrets
 from datetime import datetime, timedelta
 from functools import partial
+from typing import NoReturn
 
-from legation.api import conditions, keys, times
+from legation.api import conditions, keys, names, times
 from legation.api.base import Condition, Key
 from legation.api.change import ENDINGS, ClusterChange, Phase
 from legation.changes.logins import Logins, runner_of
@@ -36,6 +37,7 @@ _LONGEST_SECONDS = 600  # a slow cluster must not make the whole operator look s
 _SHUTDOWN_GRACE = timedelta(seconds=10)  # for a replica that no longer leads to finish the change that it has begun
 _RECHECK = timedelta(seconds=30)
 _INTERRUPTED = "Carrying it out was interrupted, and it is not repeated. status.steps has what ran"
+_REVOKED = "The Target was revoked or deleted while its agent carried it out. status.steps has what ran"
 _RESTORED = "It comes from a backup or is a copy, and is kept only as a record"
 
 
@@ -81,7 +83,9 @@ class ChangeReconciler:
 
     async def _advance(self, change: ClusterChange, record: ChangeRecord, now: datetime) -> None:
         if record.claim is not None:
-            if now >= _interrupted_at(record, now):
+            if self._is_cut_off(record):
+                await self._records.update(change.id, lambda d: d.ended("Failed", Reason.REVOKED, _REVOKED))
+            elif now >= _interrupted_at(record, now):
                 await self._records.update(
                     change.id, lambda d: d.ended("Failed", Reason.INTERRUPTED, _INTERRUPTED) if d == record else d
                 )
@@ -93,6 +97,8 @@ class ChangeReconciler:
             return
         if (runner := runner_of(change.target_key, changes)) != record.runner:
             record = await self._records.update(change.id, lambda d: d if d.claim else d.but(runner=runner))
+        if changes.cluster_agent is not None:
+            self._await_cluster_agent(change, record)
         if record.runner is not None and changes.runner is not None:
             await self._logins.read(change.target_key, changes.read_login_secret_ref)
             message = f"It waits for AgentHost {changes.runner.agent_host_ref.name}"
@@ -134,6 +140,18 @@ class ChangeReconciler:
             work.add_done_callback(partial(_log_failure, change.key))
             raise
 
+    def _await_cluster_agent(self, change: ClusterChange, record: ChangeRecord) -> NoReturn:
+        until = f"The change waits until {times.stamp(self._expiry(change, record))}"
+        try:
+            self._logins.check_cluster_agent(change.target_key)
+        except Waiting as error:
+            raise error.reworded(f"{str(error).rstrip('.')}. {until}") from None
+        raise Waiting(Reason.AWAITING_AGENT, f"It waits for the agent of Target {change.target_key[1]}")
+
+    def _is_cut_off(self, record: ChangeRecord) -> bool:
+        target = self._hub.cache.targets.get(record.target)
+        return record.runner == names.cluster_agent_id(*record.target) and (target is None or target.revoked)
+
     async def _apply_decision(self, change: ClusterChange, record: ChangeRecord, now: datetime) -> ChangeRecord:
         def decided_record(found: ChangeRecord) -> ChangeRecord:
             if rejection := approvals.rejection(change.metadata):
@@ -142,7 +160,10 @@ class ChangeReconciler:
                 found = found.but(approved_until=at + self._settings.approval_life)
             if now >= self._expiry(change, found):
                 lapsed = "The approval" if found.approved_until else "The proposal"
-                return found.stopped("Expired", Stalled(Reason.EXPIRED, f"{lapsed} has expired; propose it again"))
+                ready = change.status.condition(conditions.READY)
+                cause = " while the Target was offline" if ready and ready.reason == Reason.TARGET_OFFLINE else ""
+                message = f"{lapsed} has expired{cause}; propose it again"
+                return found.stopped("Expired", Stalled(Reason.EXPIRED, message))
             return found
 
         return await self._records.update(change.id, decided_record)
@@ -200,7 +221,7 @@ def _conditions(phase: Phase, record: ChangeRecord, waiting: Blocked | None) -> 
     elif phase == "Running":
         reason, message = Reason.RUNNING, "It is approved, and being carried out"
     elif phase == "Proposed":
-        reason, message = Reason.AWAITING_APPROVAL, "See `legation change show`, and approve or reject it"
+        reason, message = Reason.AWAITING_APPROVAL, "It has its preview, and waits for a person to approve or reject it"
     message = f"{message.rstrip('.')}."
     if phase == "Applied":
         return [conditions.true(conditions.READY, reason, message)]

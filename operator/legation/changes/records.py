@@ -18,7 +18,7 @@ class ChangeRecord(Changeable):
     change: Key
     target: Key
     runner: str | None = None
-    """The ID of the agent that keeps the login."""
+    """The ID of the agent that carries it out: a host's, or the cluster's own."""
     server: str = ""
     previews: tuple[Preview, ...] = ()
     approved_until: datetime | None = None
@@ -48,6 +48,8 @@ class ChangeRecord(Changeable):
         return self if self.claim else self.ended(phase, error.reason, str(error))
 
     def with_journal(self, journal: Journal, now: datetime) -> "ChangeRecord":
+        if journal.progress < self.journal.progress and not journal.reason:
+            return self
         ending = ("Applied" if journal.reason == Reason.APPLIED else "Failed") if journal.reason else None
         return self.but(journal=journal, heard_at=now, ending=ending)
 

@@ -152,6 +152,8 @@ def check(
             if shown is not None and shown.reason == Reason.CHANGES_OFF:
                 raise Failure(f"a saved login is not used now. {shown.message}")
             setup, items = subject.changes_in_force(installation=True), []
+            if setup.cluster_agent is not None:
+                raise Failure(f"Target {target} has no login to check, since its own agent carries changes out")
             for title, ref in (
                 ("The read-only login", setup.read_login_secret_ref),
                 ("The changes login", setup.login_secret_ref),

@@ -60,13 +60,24 @@ def cluster(
     target_name: Annotated[str, typer.Option(help="Defaults to the one that the credential names.")] = "",
     report_interval: Annotated[str, typer.Option(help="The heartbeat, from 1s to 1h.")] = "60s",
     report_workloads: Annotated[bool, typer.Option(help="Report which ServiceAccounts have pods.")] = True,
+    inspect_namespaces: Annotated[str, typer.Option(help="Where it answers inspections, separated by commas.")] = "",
+    inspect_account: Annotated[str, typer.Option(help="The ServiceAccount for that, as NAMESPACE/NAME.")] = "",
+    changes_namespaces: Annotated[str, typer.Option(help="Where it carries out changes, separated by commas.")] = "",
+    changes_account: Annotated[str, typer.Option(help="The ServiceAccount for that, as NAMESPACE/NAME.")] = "",
+    restart_and_scale_only: Annotated[
+        bool, typer.Option("--restart-and-scale-only", help="Refuse every other step of a change.")
+    ] = False,
     kubeconfig: Annotated[Path | None, typer.Option(help="The cluster to report on, when not run in it.")] = None,
     service_account_dir: AccountDir = POD_ACCOUNT,
     listen: Listen = "",
     health_port: HealthPort = 8080,
     log_level: LogLevel = "info",
 ) -> None:
-    """Report this cluster's Flux releases, capacity and workloads to its hub."""
+    """Report this cluster's Flux releases, capacity and workloads to its hub, and do the work that is switched on."""
+    from legation.agent.abilities.account import Account
+    from legation.agent.abilities.changes import Changes
+    from legation.agent.abilities.inspections import Inspections
+    from legation.agent.abilities.worker import Worker
     from legation.agent.cluster import ClusterAgent
     from legation.agent.link import Link
     from legation.api.times import duration_setting
@@ -78,7 +89,11 @@ def cluster(
         in_pod = kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ
         async with Client.in_cluster(service_account_dir) if in_pod else await Client.from_file(kubeconfig) as local:
             link = Link(hub_kubeconfig, target_namespace, target_name, recipient_dir)
-            await ClusterAgent(local, link, interval, workloads=report_workloads).run(listen, health_port)
+            reader = Account.from_flags(local, "inspect", inspect_account, inspect_namespaces)
+            changer = Account.from_flags(local, "changes", changes_account, changes_namespaces)
+            changes = Changes(changer, restart_and_scale_only=restart_and_scale_only) if changer else None
+            worker = Worker(link, Inspections(reader) if reader else None, changes)
+            await ClusterAgent(local, link, interval, worker, workloads=report_workloads).run(listen, health_port)
 
     serve(work(), log_level)
 
@@ -105,7 +120,7 @@ def updater(home: Home = _HOME, log_level: LogLevel = "info") -> None:
 @agent.command()
 def changes_key(home: Home = _HOME) -> None:
     """Print the public key that logins for changes are sealed to."""
-    from legation.agent.changes import lasting_key
+    from legation.agent.host_changes import lasting_key
     from legation.protocol import sealing
 
     typer.echo(sealing.recipient_of(lasting_key(home)))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from legation.cli import onboarding
+from legation.cli import inspecting, onboarding
 from legation.cli.common import (
     Context,
     Format,
@@ -24,6 +24,7 @@ from legation.errors import Failure
 
 app = typer.Typer(help="Work with a remote cluster.", no_args_is_help=True)
 app.command()(onboarding.add)
+inspecting.add_commands(app)
 
 Name = Annotated[str, typer.Argument(help="The Target's name.")]
 

@@ -28,6 +28,8 @@ Act = Callable[[View, Form], Awaitable[Done | Json]]
 class Page:
     show: Callable[[View, Form], Awaitable[Json]]
     act: Act | None = None
+    is_snapshot: bool = False
+    """It is not refreshed, since each look at it is a request to a cluster, and an audit record."""
 
 
 def with_warnings(words: str, warnings: Sequence[str], go_to: str) -> Done:

@@ -20,13 +20,26 @@ from legation.api.base import Json
 from legation.client.overview import UNDER_WAY
 from legation.client.remedies import remedy
 from legation.client.standing import LEADER_UNKNOWN
-from legation.console import audit, booking, changes, deploy, fleet, hosts, identity, proposal, releases, runs, target
+from legation.console import (
+    audit,
+    booking,
+    changes,
+    deploy,
+    fleet,
+    hosts,
+    identity,
+    pods,
+    proposal,
+    releases,
+    runs,
+    target,
+)
 from legation.console.forms import FieldError, Form, sentence
 from legation.console.page import Act, Done, Page, address
 from legation.console.view import View
 from legation.errors import Failure
 
-_MODULES = (fleet, target, releases, hosts, deploy, runs, booking, changes, proposal, identity, audit)
+_MODULES = (fleet, target, pods, releases, hosts, deploy, runs, booking, changes, proposal, identity, audit)
 _PAGES: dict[str, Page] = {name: page for module in _MODULES for name, page in module.PAGES.items()}
 FILES = {"console.css": "text/css", "console.js": "text/javascript"}
 _HEADERS = {
@@ -122,6 +135,7 @@ class Pages:
             values |= await page.show(self.view, form)
         except Failure as error:
             values["error"], name = sentence(error), "layout"
+        values["is_snapshot"] = page.is_snapshot
         status = 400 if "error" in values else 200
         return await render(name, status, view=self.view, form=form, here=here, is_shared=self._is_shared, **values)
 

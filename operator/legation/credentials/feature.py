@@ -11,6 +11,7 @@ from legation.api import conditions
 from legation.api.base import Key
 from legation.api.release import Release
 from legation.credentials.identity import Identities, owners_of
+from legation.credentials.live_tokens import LiveTokens
 from legation.credentials.metrics import TokenMetrics
 from legation.credentials.overdue import OverdueHeartbeats
 from legation.credentials.reconciler import TargetReconciler
@@ -19,6 +20,7 @@ from legation.credentials.tokens import Tokens
 from legation.hub.context import Hub
 from legation.hub.feature import Feature
 from legation.hub.reports import ReportSummary, is_connected
+from legation.hub.target_tokens import TargetTokens
 from legation.hub.watches import on_change
 from legation.kube.controller import Controller, Hooks, Service, Watch
 from legation.kube.lease import Handover
@@ -26,7 +28,7 @@ from legation.kube.lease import Handover
 _CA_POLL_SECONDS = 1
 
 
-def setup(hub: Hub, access: HubAccess | None) -> Feature[None]:
+def setup(hub: Hub, access: HubAccess | None) -> Feature[TargetTokens]:
     """`access` is None while agent credentials are switched off."""
     cache, results, identities = hub.cache, hub.results, Identities(hub)
     tokens = Tokens(hub, identities, access) if access else None
@@ -60,6 +62,7 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[None]:
             *(on_change(informer, owners_of) for informer in identities.informers),
             *([Watch(tokens.rejected)] if tokens else []),
             Watch(results.hub_digest, lambda *_: cache.targets.keys()),
+            Watch(results.gateway, lambda *_: [report.key for report in cache.reports if report.signing_key]),
             Watch(results.deliveries),
             Watch(cache.releases, partial(_awaiting_deadline, hub)),
             Watch(results.withdrawals),
@@ -78,7 +81,7 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[None]:
         [tokens.probe, partial(_follow_ca, hub, access)] if tokens and access else []
     )
     return Feature(
-        provides=None,
+        provides=LiveTokens(identities, hub.now),
         controllers=[controller, heartbeats],
         services=[Service(task, runs_on_hold=True) for task in tasks],
         hooks=Hooks(

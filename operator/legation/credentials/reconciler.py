@@ -1,7 +1,7 @@
 """The Target reconciler.
 
 Watches: Targets, their ServiceAccounts, Roles, RoleBindings, Secrets and TargetReports, overdue heartbeats, the hub's
-CA, and what the features delivery, spire and changes publish about a Target.
+CA, and what the features delivery, trust, spire and changes publish.
 
 Writes: those objects, the credential that delivery is to put into the charts, and the Target's status, which nothing
 else writes.
@@ -18,7 +18,7 @@ from prometheus_client import Counter
 from legation.api import conditions
 from legation.api.base import Condition, Key
 from legation.api.kubeconfig import Claims
-from legation.api.target import AgentCredential, Delivery, Target
+from legation.api.target import AgentAbilities, AgentCredential, Delivery, Target
 from legation.credentials import plan, status
 from legation.credentials.children import TokenSecret
 from legation.credentials.identity import Identities
@@ -218,8 +218,16 @@ class TargetReconciler:
             now=now,
             agent_credential=outcome.credential,
             delivery=delivery,
+            abilities=self._abilities(target),
         )
         return min(filter(None, deadlines), default=None)
+
+    def _abilities(self, target: Target) -> AgentAbilities | None:
+        report, stored = self._hub.cache.reports.get(target.key), target.status.abilities
+        if report is None or report.abilities is None or not report.signing_key:
+            return None
+        gateway = self._hub.results.gateway.value or (stored.gateway if stored else None)  # just after a restart
+        return AgentAbilities(inspect=report.abilities.inspect, changes=report.abilities.changes, gateway=gateway)
 
     def _with_health(
         self, target: Target, delivery: Delivery | None, now: datetime

@@ -1,1 +1,1 @@
-"""The HTTPS endpoint that host agents dial. It keeps no state of its own, so any replica serves any agent."""
+"""The HTTPS endpoint that agents dial. It keeps no state of its own, so any replica serves any agent."""

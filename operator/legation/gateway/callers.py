@@ -103,7 +103,7 @@ class Callers:
         request = signing.Request(self._installation.url, call.id, call.path, call.body)
         for keys in candidates:
             with contextlib.suppress(signing.SignatureError):
-                return keys, request.verify(call.token, keys, self._now())
+                return keys, request.verify(call.token, keys.signing, self._now())
         raise UnauthorizedError(_UNKNOWN_KEY)
 
     def refuse_if_revoked(self, record: HostRecord) -> None:

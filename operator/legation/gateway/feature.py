@@ -1,19 +1,21 @@
-"""The gateway's own routes, which every host agent needs. Runs, changes and spire each bring theirs."""
+"""The gateway's own routes, which every agent needs. Runs, changes, inspections and spire each bring theirs."""
 
 from collections.abc import Awaitable, Callable
 
 from legation.api import names
 from legation.api.base import Json
 from legation.gateway.callers import Callers
+from legation.gateway.cluster_agents import ClusterAgents
+from legation.gateway.cluster_polls import ClusterPolls
 from legation.gateway.commands import PendingCommands
 from legation.gateway.polls import Polls
 from legation.gateway.routes import AgentRoutes
 from legation.hub.attestation import Attestation
 from legation.hub.context import Hub
-from legation.hub.dispatch import Dispatcher
+from legation.hub.dispatch import ClusterDispatcher, Dispatcher
 from legation.hub.feature import Call, Feature, Route
 from legation.hub.installation import Installation
-from legation.protocol import messages
+from legation.protocol import clusters, messages
 
 
 def setup(
@@ -45,3 +47,8 @@ def setup(
     }
     routes = [Route(messages.path("{id}", action), answer, messages.MAX_BODY) for action, answer in answers.items()]
     return Feature(provides=None, routes=routes)
+
+
+def setup_clusters(hub: Hub, agents: ClusterAgents, *dispatchers: ClusterDispatcher) -> Feature[None]:
+    route = Route(clusters.path("{id}", "poll"), ClusterPolls(hub, agents, dispatchers).poll, messages.MAX_BODY)
+    return Feature(provides=None, routes=[route])

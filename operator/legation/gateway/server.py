@@ -31,7 +31,7 @@ _STATUSES = {
     NotAssignedError: 410,
     RateLimitError: 429,
 }
-_REQUESTS = Counter("legation_gateway_requests_total", "Requests from host agents and the CLI.", ["route", "code"])
+_REQUESTS = Counter("legation_gateway_requests_total", "Requests from agents and the CLI.", ["route", "code"])
 
 
 class Gateway:

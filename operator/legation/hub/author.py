@@ -33,6 +33,9 @@ class Author:
     async def may_administer(self, target: Key) -> bool:
         return await self._may(keys.ADMINISTER_VERB, keys.GROUP, Target.plural, target)
 
+    async def may_inspect(self, target: Key) -> bool:
+        return await self._may(keys.INSPECT_VERB, keys.GROUP, Target.plural, target)
+
     async def may_approve(self, kind: type[Object], key: Key) -> bool:
         return await self._may(keys.APPROVE_VERB, keys.GROUP, kind.plural, key)
 

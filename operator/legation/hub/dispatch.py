@@ -9,6 +9,7 @@ from legation.api.host import AgentHost
 from legation.api.hostclass import AgentHostClass, ManagedCluster, Network
 from legation.api.login import Login
 from legation.hub.host_records import HostRecord
+from legation.protocol.clusters import Offer
 from legation.protocol.messages import PublicKeys, Report
 
 
@@ -27,6 +28,16 @@ class Dispatcher(Protocol):
 
     def offers(self, host: HostRecord, report: Report) -> tuple[str, ...]:
         """The IDs of the work that this agent may take now."""
+
+    def listen(self, changed: Callable[[str], None]) -> None:
+        """Call `changed` with the ID of an agent whose offers may have changed."""
+
+
+class ClusterDispatcher(Protocol):
+    """The changes feature provides one, and so does the inspections feature."""
+
+    def offers_to_cluster(self, agent_id: str) -> list[Offer]:
+        """The work that this cluster's agent may take now."""
 
     def listen(self, changed: Callable[[str], None]) -> None:
         """Call `changed` with the ID of an agent whose offers may have changed."""

@@ -9,7 +9,7 @@ import orjson
 
 from legation.api import names
 from legation.api.base import LABEL, Json
-from legation.api.report import PullSecretState, ReleaseState, TargetReport
+from legation.api.report import Abilities, PullSecretState, ReleaseState, TargetReport
 from legation.hub.child import Child
 from legation.kube.resources import shared
 
@@ -56,6 +56,7 @@ class ReportSummary(Child):
     workloads: str | None = None
     """As one text with spaces, since a fleet has very many. None if the agent has named none."""
     workloads_omitted: int = 0
+    abilities: Abilities | None = None
     news: int = 0
     """A hash of all that a heartbeat leaves as it is."""
 
@@ -75,6 +76,7 @@ class ReportSummary(Child):
             workloads=" ".join(spec.workloads) if workloads and spec.workloads is not None else None,
             workloads_omitted=spec.workloads_omitted or 0,
             pull_secret=shared(spec.pull_secret),
+            abilities=shared(spec.abilities),
             joined=JoinState(spec.delivery_key_fingerprints, shared(homes[0]) if len(homes) == 1 else None),
             hub_digest=shared(spec.hub_digest or ""),
             # A report dated in the future must not keep a dead agent connected.
@@ -89,6 +91,10 @@ class ReportSummary(Child):
     def overdue_at(self) -> datetime | None:
         """When the agent stops counting as connected, unless it reports again."""
         return self.heard_at and self.heard_at + max(self.heartbeat * _MISSED_HEARTBEATS, _SHORTEST_SILENCE)
+
+    @property
+    def signing_key(self) -> str | None:
+        return self.abilities.signing_key if self.abilities else None
 
     def release(self, name: str) -> ReportedRelease | None:
         return next((state for state in self.releases if state.name == name), None)

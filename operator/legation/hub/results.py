@@ -11,7 +11,7 @@ from typing import Self
 
 from legation.api import names
 from legation.api.base import Condition, Model
-from legation.api.target import Delivery
+from legation.api.target import Delivery, GatewayAddress
 from legation.hub.published import Published, PublishedForTargets, PublishedValue
 from legation.hub.reports import JoinState
 
@@ -78,6 +78,8 @@ class Results:
         self.credentials = PublishedForTargets[CredentialResult]()
         self.hub_digest = PublishedValue[str]()
         """From credentials: the digest of the address and the CA that agents are given. None while those are off."""
+        self.gateway = PublishedValue[GatewayAddress]()
+        """From trust. None without a gateway."""
         self.deliveries = PublishedForTargets[DeliveryResult]()
         self.withdrawals = Published[tuple[Withdrawal, bool]]()
         """From delivery: a Target's last withdrawal, and whether any Release is to receive its next token."""

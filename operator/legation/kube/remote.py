@@ -1,6 +1,7 @@
 """Requests to a cluster whose address and answers a tenant controls: bounded, and never to a metadata service."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Self
 
 import aiohttp
@@ -45,6 +46,19 @@ class Remote:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
+    @asynccontextmanager
+    async def streaming(
+        self, path: str, query: Mapping[str, str], accept: str
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A GET, whatever its status. The caller bounds what it keeps."""
+        try:
+            async with self._session.get(
+                self._server + path, params=query, headers={"Accept": accept}, allow_redirects=False
+            ) as response:
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._no_answer(error) from None
+
     async def request(
         self,
         method: str,
@@ -69,5 +83,8 @@ class Remote:
             if not isinstance(answer := orjson.loads(content), dict):
                 raise ValueError("its answer is not an object")
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise ApiError(0, f"no answer from the API server at {self._server}: {str(error) or 'timed out'}") from None
+            raise self._no_answer(error) from None
         return answer
+
+    def _no_answer(self, error: Exception) -> ApiError:
+        return ApiError(0, f"no answer from the API server at {self._server}: {str(error) or 'timed out'}")

@@ -1,4 +1,4 @@
-"""What the hub and an agent that keeps the login tell each other about a change."""
+"""What the hub and the agent that carries a change out tell each other."""
 
 from typing import Annotated, Literal
 
@@ -30,6 +30,11 @@ class Journal(Changeable):
     reason: Annotated[str, Field(max_length=64, pattern="^([A-Z][a-zA-Z]*)?$")] = ""
     """Set once it has ended: Applied, or why not."""
     message: Annotated[str, Field(max_length=2000)] = ""
+
+    @property
+    def progress(self) -> int:
+        """It never falls from one journal to the next, so one that arrives late or again can be told."""
+        return sum({"NotRun": 0, "Started": 1}.get(step.state, 2) for step in self.steps)
 
 
 class Task(Model):

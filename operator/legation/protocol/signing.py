@@ -70,11 +70,11 @@ class Request:
         claims = {**self._bound, "jti": secrets.token_hex(8), "iat": issued, "exp": issued + _LIFETIME}
         return jwt.encode(claims, keys.signer, "EdDSA")
 
-    def verify(self, token: str, keys: PublicKeys, now: datetime) -> tuple[str, int]:
+    def verify(self, token: str, signing_key: str, now: datetime) -> tuple[str, int]:
         """The request's ID, and the second until which it is to be remembered: a replay must not pass."""
         unchecked = dict.fromkeys(("verify_aud", "verify_exp", "verify_iat", "verify_nbf"), False)  # by `now`, below
         try:
-            key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(keys.signing))
+            key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(signing_key))
             claims = jwt.decode(token, key, ["EdDSA"], options={**unchecked, "require": ["jti", "iat", "exp"]})  # type: ignore[arg-type]
         except (jwt.InvalidTokenError, ValueError):
             raise SignatureError("the request is not signed with this host's key") from None

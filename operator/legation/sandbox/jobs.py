@@ -31,10 +31,11 @@ async def run(sandbox: Path, namespace: str, client: Client) -> None:
             if (job := jobs.get(key)) is None:
                 await asyncio.to_thread(processes.stop, name)
                 shutil.rmtree(root, ignore_errors=True)
-            elif not root.exists():  # a Job's pod runs once
+            elif not processes.log(name).exists():  # a Job's pod runs once
                 try:
                     processes.start(name, *await Pod(client, job, key[1], root).prepare(None, {}))
                 except Failure as error:
                     log.warning("%s: %s", name, error)
+                    asyncio.get_running_loop().call_later(1, changes.put_nowait, key)
 
     await asyncio.gather(jobs.run(), follow())

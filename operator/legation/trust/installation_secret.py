@@ -2,7 +2,8 @@
 
 Watches: that Secret, and the user's own certificate if there is one. Every replica runs this.
 
-Writes: whatever the Secret lacks, and a new certificate when one is due. It loads the certificate into the gateway.
+Writes: whatever the Secret lacks, and a new certificate when one is due. It loads the certificate into the gateway,
+and publishes the address and the CAs for clusters' agents.
 
 Always holds: only a rotation replaces the CA, and nothing replaces the ID.
 """
@@ -22,6 +23,7 @@ from cryptography import x509
 from legation import pki
 from legation.api import keys
 from legation.api.base import Json, Key
+from legation.api.target import GatewayAddress
 from legation.errors import Failure, Waiting
 from legation.hub.context import Hub
 from legation.kube import resources, secrets
@@ -179,6 +181,7 @@ class InstallationSecret:
             pair = self._serving_pair()
             pair.load_into(self.tls)
             CERTIFICATE_EXPIRY.labels("gateway").set(pair.parsed.not_valid_after_utc.timestamp())
+            self._hub.results.gateway.set(GatewayAddress(url=self.url, ca_bundle=self.ca_bundle.decode()))
             self.loaded.set()
         return self._hub.now() + timedelta(hours=1)
 

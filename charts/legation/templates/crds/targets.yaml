@@ -234,12 +234,19 @@ spec:
                     - message: give exactly one of sealedLogin and loginName
                       rule: has(self.sealedLogin) != has(self.loginName)
                     description: Or an agent of yours that keeps that login from the hub.
+                  clusterAgent:
+                    properties: {}
+                    type: object
+                    description: Or `{}`, for the cluster's own agent to make the previews and the changes. The hub then holds
+                      no login.
                 type: object
                 x-kubernetes-validations:
                 - message: give loginSecretRef or runner, and not both
                   rule: '!(has(self.loginSecretRef) && has(self.runner))'
                 - message: the two logins must differ, since the read-only one is used before any approval
                   rule: '!has(self.loginSecretRef) || !has(self.readLoginSecretRef) || self.loginSecretRef.name != self.readLoginSecretRef.name'
+                - message: clusterAgent needs no login, so remove readLoginSecretRef, loginSecretRef and runner
+                  rule: '!has(self.clusterAgent) || !(has(self.readLoginSecretRef) || has(self.loginSecretRef) || has(self.runner))'
                 description: Whether and how ClusterChanges are carried out.
               spire:
                 properties:
@@ -408,6 +415,33 @@ spec:
                 - version
                 type: object
                 description: What was last pushed to the registry.
+              abilities:
+                properties:
+                  inspect:
+                    description: The namespaces that can be inspected.
+                    items:
+                      type: string
+                    type: array
+                  changes:
+                    description: The namespaces in which the agent would carry out changes.
+                    items:
+                      type: string
+                    type: array
+                  gateway:
+                    properties:
+                      url:
+                        description: The gateway's address.
+                        type: string
+                      caBundle:
+                        description: Its CAs, unless it is publicly trusted.
+                        type: string
+                    required:
+                    - url
+                    type: object
+                    description: Where the agent asks for work. It reads this with its token, which is how it comes to trust
+                      the gateway.
+                type: object
+                description: What the agent has reported that it may do on its cluster. Absent if that is nothing.
             type: object
             description: The credential, the delivery and the agent's health.
             default:

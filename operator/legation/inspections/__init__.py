@@ -1,0 +1,1 @@
+"""Reads of a cluster that its own agent answers."""
