@@ -2,11 +2,35 @@ import os
 import platform
 import sys
 
-from hack.bench import charts, console, credentials, deadlines, entries, handover, hosts, rollout, rotation, runs
+from hack.bench import (
+    charts,
+    console,
+    credentials,
+    deadlines,
+    entries,
+    handover,
+    hosts,
+    inspections,
+    rollout,
+    rotation,
+    runs,
+)
 
 BENCHMARKS = {
     module.__name__.rpartition(".")[2]: module.measure
-    for module in (rollout, credentials, rotation, runs, console, handover, charts, deadlines, entries, hosts)
+    for module in (
+        rollout,
+        credentials,
+        rotation,
+        runs,
+        inspections,
+        console,
+        handover,
+        charts,
+        deadlines,
+        entries,
+        hosts,
+    )
 }
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

@@ -46,12 +46,12 @@ class Figure:
 
 
 @contextmanager
-def fresh_sandbox(*, spire: bool = False) -> Iterator[Sandbox]:
+def fresh_sandbox(*, spire: bool = False, target: bool = False) -> Iterator[Sandbox]:
     with tempfile.TemporaryDirectory(prefix="legation-bench-") as folder:
         sandbox = Sandbox(Path(folder))
         sandbox.up(spire=spire)
         try:
-            for idle in ("target-controllers", "target-apiserver"):
+            for idle in () if target else ("target-controllers", "target-apiserver"):
                 sandbox.processes.stop(idle, gently=False)
             yield sandbox
         finally:

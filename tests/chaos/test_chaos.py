@@ -19,21 +19,36 @@ from tests.rig.chaos.actors import Change, Cluster, Host, Run
 from tests.rig.chaos.checker import LEAKED, LOCKED_OUT, REPEATED, REVIVED, RUSHED, VM_ASTRAY, Violation
 from tests.rig.chaos.estate import Account
 from tests.rig.chaos.rollouts import Rollout
+from tests.rig.chaos.through_agents import Edge, SelfHosted
 from tests.rig.chaos.wires import Cut
 
 CLUSTER = ["rotate", "rotate_twice", "rotate", "revoke", "reinstate", "rotate", "rotate", "delete", "mint"]
 ROLLOUT = ["roll_out", "fail", "change_twice"]
+EDGE = ["inspect", "rotate", "inspect", "inspect", "rotate", "revoke", "reinstate"]
+SELF_HOSTED = ["enrol", "rotate", "revoke"]
 HOST = ["rotate", "stop", "start", "revoke", "reinstate", "stop", "change_of_mind", "start", "delete", "start"]
 
 
 @pytest.fixture(scope="module")
 def executor(stage):
     host = Host(stage, Account(stage, "aws"))
-    Run.prepare(host)
+    host.start()
+    Run.prepare(stage, host.world)
     return host
 
 
-def test_a_storm_of_faults(stage, clusters, shop, executor, full, seed):
+@pytest.fixture(scope="module")
+def edge(stage):
+    return Edge(stage)
+
+
+@pytest.fixture(scope="module")
+def worker_run(stage):
+    """Makes a run for the hub's worker."""
+    return partial(Run, stage, Run.prepare(stage, stage.hub.world()), "127.0.0.2")
+
+
+def test_a_storm_of_faults(stage, clusters, shop, executor, edge, worker_run, full, seed):
     calm, flows = threading.Event(), Counter()
     accounts = [Account(stage, kind) for kind in (clouds.NAMES if full else ["aws"])]
     targets = [Cluster(stage, clusters) for _ in range(6 if full else 3)]
@@ -41,49 +56,58 @@ def test_a_storm_of_faults(stage, clusters, shop, executor, full, seed):
     rollout = Rollout(stage)
     stage.together(rollout.prepare, *(target.mint for target in targets), *(host.start for host in hosts))
 
-    def live(actor, story, number):
+    def live(actor, story, number, pause=0):
         story = [flow for flow in story if full or flow != "change_of_mind"]  # which may take three minutes
         for flow in itertools.islice(itertools.cycle(story), number, None):
-            if calm.is_set():
+            if calm.wait(pause):
                 return
             getattr(actor, flow)()
-            flows[f"{actor.kind} {flow}"] += 1
+            flows[f"{type(actor).__name__} {flow}"] += 1
 
-    def keep_asking(make, flow):
-        while not calm.wait(2):
+    def keep_asking(name, make, flow, pause=2):
+        while not calm.wait(pause):
             getattr(actor := make(), flow)()
-            flows[f"{actor.kind} {actor.phase}"] += 1
+            flows[f"{name} {actor.phase}"] += 1
 
     work = [partial(live, target, CLUSTER, number % 4) for number, target in enumerate(targets)]
     work += [partial(live, host, HOST, 3 * (number % 2)) for number, host in enumerate(hosts)]
     work += [partial(live, rollout, ROLLOUT, 0)]
-    work += [partial(keep_asking, lambda: Run(stage, executor), "book")]
-    work += [partial(keep_asking, lambda: Change(stage, shop), "carry_out")]
+    work += [partial(live, edge, EDGE, 0, 4), partial(live, SelfHosted(stage), SELF_HOSTED, 0, 4)]
+    work += [partial(keep_asking, "Run", lambda: Run(stage, executor.world), "book")]
+    work += [partial(keep_asking, "WorkerRun", worker_run, "book", 15)]
+    work += [partial(keep_asking, "Change", lambda: Change(stage, shop), "carry_out")]
+    work += [partial(keep_asking, "AgentChange", lambda: Change(stage, edge.shop), "carry_out", 4)]
     threads = [stage.begin(one) for one in work]
     try:
         hits = faults.storm(stage, seed, 200 if full else 0)
     finally:
         calm.set()
     stage.join(threads)
-    stage.together(*(host.delete for host in hosts))
+    stage.together(edge.reinstate, *(host.delete for host in hosts))
     stage.checker.audit()
     print(f"Seed {seed}: {hits.total()} faults, {dict(hits)}\n{flows.total()} flows, {dict(sorted(flows.items()))}")
-    assert {flow.split()[0] for flow in flows} == {"Target", "Release", "AgentHost", "AgentRun", "ClusterChange"}
+    assert {flow.split()[0] for flow in flows} == {
+        *("Cluster", "Rollout", "Host", "Edge", "SelfHosted", "Run", "WorkerRun", "Change", "AgentChange")
+    }
+    assert not full or (flows["WorkerRun Succeeded"] and flows["AgentChange Applied"])
 
 
-def test_a_replica_whose_watches_are_frozen_serves_no_revoked_host_and_catches_up_to_lead(stage, clusters, executor):
+def test_a_replica_whose_watches_are_frozen_serves_no_revoked_agent_and_catches_up_to_lead(
+    stage, clusters, executor, edge
+):
     host, target = Host(stage, executor.account), Cluster(stage, clusters)
     stage.together(host.start, target.mint)
     (standby,) = set(stage.replicas) - {stage.leader()}
     standby.wire.watches.update(dict.fromkeys(standby.wire.watches, True))
-    stage.together(host.revoke, target.rotate)
+    stage.together(host.revoke, target.rotate, edge.revoke)
     assert any(standby.wire.watches.values())
     host.check()
+    edge.check()
     faults.stop_leader(stage, None)
     target.rotate()
     assert (clusters.serials(target.name), len(stage.checker.tokens[clusters.namespace, target.name])) == ([3], 3)
     assert not any(standby.wire.watches.values())
-    host.delete()
+    stage.together(host.delete, edge.reinstate)
 
 
 def test_a_replica_whose_watches_are_frozen_finds_a_run_that_it_has_not_seen(stage, executor):
@@ -147,7 +171,18 @@ def crash_in_rollouts(stage):
     return points
 
 
-def test_a_crash_after_each_write_of_each_flow(stage, clusters, shop, full):
+def crash_in_work_of_agents(stage, worker_run):
+    edges, racks = [Edge(stage) for _ in range(3)], [SelfHosted(stage) for _ in range(14)]
+    changes, runs = [Change(stage, edges[number % 3].shop) for number in range(36)], [worker_run() for _ in range(24)]
+    points = crash_in(stage, (changes, "carry_out"), (racks, "enrol"), (runs, "book"))
+    assert {run.executor for run in runs if run.phase == "Succeeded"} == {"hub-worker"}
+    stage.together(*(rack.revoke for rack in racks))
+    for actor in racks:
+        stage.checker.actors.remove(actor)
+    return points
+
+
+def test_a_crash_after_each_write_of_each_flow(stage, clusters, shop, worker_run, full):
     targets = [Cluster(stage, clusters) for _ in range(36 if full else 0)]
     changes = ([Change(stage, shop) for _ in range(30)], "carry_out")
     if not full:
@@ -156,9 +191,11 @@ def test_a_crash_after_each_write_of_each_flow(stage, clusters, shop, full):
     widths = {"aws": 28, "azure": 11, "gcp": 6}
     hosts = [[Host(stage, Account(stage, kind)) for _ in range(width)] for kind, width in widths.items()]
     executors = [Host(stage, Account(stage, "aws")) for _ in range(3)]
-    stage.together(*(partial(Run.prepare, host) for host in executors))
-    runs = [Run(stage, executors[number % 3]) for number in range(21)]
+    stage.together(*(host.start for host in executors))
+    worlds = [Run.prepare(stage, host.world) for host in executors]
+    runs = [Run(stage, worlds[number % 3]) for number in range(21)]
     points = crash_in(stage, (targets, "mint"), (runs, "book"), changes)
+    points += crash_in_work_of_agents(stage, worker_run)
     points += crash_in(stage, (targets, "rotate"), *((like, "start") for like in hosts))
     points += crash_in(stage, (targets, "revoke"), (hosts[0][:8], "rotate"))
     points += crash_in(stage, (targets, "reinstate"), *((like, "stop") for like in hosts))
@@ -186,7 +223,7 @@ def test_the_checker_catches_a_planted_violation_of_each_rule(stage, clusters, s
 
     checker.on_watch = False
     working, revoked = Cluster(stage, clusters), Cluster(stage, clusters)
-    run, change = Run(stage, executor), Change(stage, shop)
+    run, change = Run(stage, executor.world), Change(stage, shop)
     rollout = Rollout(stage, offline=False)
     stage.together(rollout.prepare, working.mint, revoked.mint, run.book, change.carry_out)
     unbound = clusters.kubectl("create", "token", f"solar-agent-{revoked.name}").stdout.strip()

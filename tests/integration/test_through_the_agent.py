@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -64,8 +65,15 @@ class Edge(Shop):
                 "failurePolicy": "Ignore",
                 "timeoutSeconds": 30,
             }
-            self.there.create("ValidatingWebhookConfiguration", self.name, webhooks=[hook])
+            probe = hook | {"name": "probe.example.com", "clientConfig": {"url": "https://127.0.0.1:1"}}
+            probe |= {
+                "failurePolicy": "Fail",
+                "matchConditions": [{"name": "it", "expression": "request.name == 'probe'"}],
+            }
+            dry_run = f"{self.there.path('ConfigMap')}?dryRun=All", {"metadata": {"name": "probe"}}
+            self.there.create("ValidatingWebhookConfiguration", self.name, webhooks=[hook, probe])
             try:
+                eventually(lambda: self.there.status_of("POST", *dry_run) == 500)  # so both are in force
                 self.propose(name, self.note(name), self.note(f"{name}-next"))
                 self.decide(name)
                 server.settimeout(60)
@@ -80,14 +88,7 @@ def test_it_is_inspected_with_kubectls_arguments_within_bounds_and_by_those_who_
     here, there = f"--in={edge.name}", edge.there
     there.create("Secret", "password", stringData={"word": "hunter2"})
     there.create("ConfigMap", "labelled", {"labels": {"app": "nginx"}}, data={"note": "only-on-the-cluster"})
-    assert edge.kubectl("get", "deploy", here).stdout.split()[:6] == [
-        "NAME",
-        "READY",
-        "UP-TO-DATE",
-        "AVAILABLE",
-        "AGE",
-        "checkout",
-    ]
+    assert re.fullmatch(r"NAME +READY +UP-TO-DATE .*\ncheckout +0/1 .*\n", edge.kubectl("get", "deploy", here).stdout)
     assert edge.kubectl("get", "cm", "-lapp=nginx", "-oname", "--in", edge.name).stdout == "configmap/labelled\n"
     assert (
         "only-on-the-cluster" in json.loads(edge.kubectl("get", "cm/labelled", "-ojson", here).stdout)["data"]["note"]

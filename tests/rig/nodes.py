@@ -102,6 +102,21 @@ class NodeHub(NodeSandbox):
                     stack.enter_context(serving(thread.submit(_gate_in, network, port).result()))
             yield
 
+    @contextlib.contextmanager
+    def target_unreachable(self):
+        """Nothing in the hub's network, node or pod, can open a connection to the second cluster's."""
+
+        def rules(action):
+            new = "--destination", self.target.network.address, "--protocol=tcp", "--syn"
+            for chain in ("OUTPUT", "FORWARD"):
+                run(*self.hub.inside, "iptables", "--wait", action, chain, *new, "--jump=REJECT")
+
+        rules("--insert")
+        try:
+            yield
+        finally:
+            rules("--delete")
+
     def _push_images(self):
         make = ["make", "--silent", "--no-print-directory", "images", "push", f"REGISTRY={self.team}"]
         env = os.environ | self._build_settings | {"COSIGN_KEY": "", "COSIGN_KEYLESS": ""}

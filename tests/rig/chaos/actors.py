@@ -289,14 +289,14 @@ class Host(Actor):
     def working_copy(self):
         def accepted():
             copy = self.vm.copy_of_agent()
-            return copy and _is_accepted(copy, copy.url) and copy
+            return copy and is_accepted(copy, copy.url) and copy
 
         return self.until(accepted, "has an agent that the gateway accepts", LOCKED_OUT)
 
     def check(self, *, thoroughly=False):
         for replica in self.stage.replicas:
             for thief in self.dead if thoroughly else self.dead[-1:]:
-                if replica.ready and _is_accepted(thief, f"https://127.0.0.1:{replica.ports['gateway']}"):
+                if replica.ready and is_accepted(thief, f"https://127.0.0.1:{replica.ports['gateway']}"):
                     raise Violation(REVIVED, f"{replica.name} accepts an earlier key of {self.name}")
         if (vm := self.vm) and self.account.vm_of(self.id) is not vm and self.vm is vm:
             raise Violation(LOCKED_OUT, f"{self.name} has lost {vm.name}, which nobody stopped")
@@ -328,7 +328,7 @@ class Host(Actor):
         return not any("machine" in record or record["nodes"] for record in records)
 
 
-def _is_accepted(agent, url):
+def is_accepted(agent, url):
     """Offering the present keys again changes nothing."""
     return agent.send(*agent.sign("keys", agent.registered), url)[0] == 200
 
@@ -338,25 +338,28 @@ class Run(Actor):
 
     kind = "AgentRun"
 
-    def __init__(self, stage, host):
-        super().__init__(stage, host.world, "run")
+    def __init__(self, stage, world, address="10.20.1.5"):
+        """The hub's worker takes it if no host of that namespace has a route to the address."""
+        super().__init__(stage, world, "run")
+        self._address, self.executor = address, None
         self.tally, self._id, self.phase = stage.scratch / self.name, None, None
 
     @staticmethod
-    def prepare(host):
-        host.start()
-        host.api.create("Secret", "login", stringData={"username": "ops", "password": (word := secrets.token_hex(12))})
-        host.stage.checker.secret(word, "a run's password")
+    def prepare(stage, world):
+        world.api.create("Secret", "login", stringData={"username": "ops", "password": (word := secrets.token_hex(12))})
+        stage.checker.secret(word, "a run's password")
+        return world
 
     def marks(self):
         return [self.name, self._id or self.name]
 
     def book(self):
         tasks = {"raw": f"echo ran >> {self.tally}"}, {"debug": {"var": "ansible_password"}}
-        self.create(**ansible("10.20.1.5", playbook=playbook(*tasks), credentialsSecretRef={"name": "login"}))
+        self.create(**ansible(self._address, playbook=playbook(*tasks), credentialsSecretRef={"name": "login"}))
         uid = self.until(lambda: self.api.get(self.kind, self.name)["metadata"]["uid"], "can be read")
         self._id = names.run_id(self.world.namespace, self.name, uid)
         self.phase = self.until(lambda: (status := self.status)["endTime"] and status["phase"], "has ended")
+        self.executor = self.until(lambda: self.status, "can be read").get("executor")
         assert self.phase != "Succeeded" or self.tally.exists(), f"{self.name} has succeeded, and never ran"
 
     def check(self, *, thoroughly=False):

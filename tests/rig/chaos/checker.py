@@ -115,7 +115,11 @@ class Checker:
         kinds = hub.api.call("GET", f"/apis/{GROUP}/v1alpha1")["resources"]
         for kind in {*_HEARD, *(kind["kind"] for kind in kinds)}:
             yield f"an object of the kind {kind}", json.dumps(hub.api.list(kind)).encode()
-        for log in (*hub.directory.glob("logs/operator*.log"), hub.processes.log("agents")):
+        for log in (
+            *hub.directory.glob("logs/operator*.log"),
+            *hub.directory.glob("logs/job.*"),
+            hub.processes.log("agents"),
+        ):
             yield log.name, log.read_bytes()
         for replica in self._stage.replicas:
             yield "a command line", " ".join(hub.processes.find(replica.name).cmdline()).encode()

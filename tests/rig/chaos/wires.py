@@ -61,6 +61,8 @@ class Call:
             return not self.path.rpartition("/")[2].startswith(("Get", "List"))
         if self.wire.to == "aws":
             return not self._aws_action.startswith(("Describe", "Get"))
+        if self.wire.to == "target" and self.path.endswith("/token"):
+            return False
         asks = any(word in self.path for word in _ONLY_ASKS) or b'"dryRun"' in self.body
         return self.method not in ("GET", "HEAD") and not asks
 
