@@ -31,10 +31,11 @@ class Edge(Actor):
     """A Target whose agent has its chart's rights on the second cluster, and is handed each token by hand."""
 
     kind = "Target"
+    thief = _running = None
 
     def __init__(self, stage):
         super().__init__(stage, stage.hub.world(), "edge")
-        self.name, self.thief, self._worker = "shop", None, None
+        self.name = "shop"
         self.shop = shop = Shop(stage.hub, self.world).through_its_agent()
         shop.there.create("ConfigMap", "private", data={"word": (word := secrets.token_hex(20))})
         stage.checker.secret(word, "what an inspection has read")
@@ -82,7 +83,7 @@ class Edge(Actor):
         self.inspect()
 
     def check(self, *, thoroughly=False):
-        assert not self._running.done(), f"the agent of {self.shop.name} has crashed: {self._running.exception()!r}"
+        assert not (self._running and self._running.done()), f"an agent has crashed: {self._running.exception()!r}"
         for replica in self.stage.replicas if (thief := self.thief) else ():
             url = f"https://127.0.0.1:{replica.ports['gateway']}"
             if replica.ready and _is_heard(thief, url) and self.thief is thief:
@@ -117,10 +118,11 @@ class SelfHosted(Actor):
     """An AgentHost that enrols with a one-time code, as the script of `legation host enrol` has it do."""
 
     kind = "AgentHost"
+    dead, _running = (), None
 
     def __init__(self, stage):
         super().__init__(stage, stage.hub.world(), "rack")
-        self.id, self.dead, self._running = names.agent_id(self.world.namespace, self.name), [], None
+        self.id, self.dead = names.agent_id(self.world.namespace, self.name), []
 
     def marks(self):
         return [self.name, self.id]
