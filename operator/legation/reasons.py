@@ -36,9 +36,9 @@ class Reason(StrEnum):
     APPLIED = "Applied"
     """AgentHost, ClusterChange: No part of a host's spec waits for its next start, or a change has been carried out."""
     AWAITING_AGENT = "AwaitingAgent"
-    """Registry, AgentRun, ClusterChange: A run or a change waits for the agent that the message names. For a Registry,
-    keep the old pull login: `status.pullSecret.pending` names the Targets that [have not pulled with the new
-    one](delivery.md#rotate-the-pull-secret)."""
+    """Target, Registry, AgentRun, ClusterChange: A run or a change waits for the agent that the message names.
+    For a Registry, keep the old pull login: `status.pullSecret.pending` names the Targets that [have not pulled with
+    the new one](delivery.md#rotate-the-pull-secret)."""
     AWAITING_APPROVAL = "AwaitingApproval"
     """ClusterChange, AgentRun, Release: Somebody other than its author must approve [the change](changes.md), [the
     run](approval.md), or [the stage](rollouts.md#approve-a-stage)."""

@@ -21,6 +21,7 @@ from tests.rig.released import Released
 from tests.rig.world import run
 
 APPLIED = "Applied", "Applied"
+STEPS = 8
 CHART = bundled.CHARTS / "legation-agent"
 
 
@@ -53,17 +54,19 @@ class Edge(Shop):
 
     @contextlib.contextmanager
     def held(self, name):
-        """A change whose first step stays in the cluster's admission until this ends."""
+        """A change whose steps each stay in the cluster's admission for 10 s, or until this ends."""
         with socket.create_server(("127.0.0.1", 0)) as server:
             hook = {
                 "name": "hold.example.com",
                 "clientConfig": {"url": f"https://127.0.0.1:{server.getsockname()[1]}"},
                 "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["*"]}],
-                "matchConditions": [{"name": "it", "expression": f"request.name == '{name}' && !request.dryRun"}],
+                "matchConditions": [
+                    {"name": "it", "expression": f"request.name.startsWith('{name}') && !request.dryRun"}
+                ],
                 "admissionReviewVersions": ["v1"],
                 "sideEffects": "None",
                 "failurePolicy": "Ignore",
-                "timeoutSeconds": 30,
+                "timeoutSeconds": 10,
             }
             probe = hook | {"name": "probe.example.com", "clientConfig": {"url": "https://127.0.0.1:1"}}
             probe |= {
@@ -74,7 +77,7 @@ class Edge(Shop):
             self.there.create("ValidatingWebhookConfiguration", self.name, webhooks=[hook, probe])
             try:
                 eventually(lambda: self.there.status_of("POST", *dry_run) == 500)  # so both are in force
-                self.propose(name, self.note(name), self.note(f"{name}-next"))
+                self.propose(name, *(self.note(f"{name}-{number}") for number in range(STEPS)))
                 self.decide(name)
                 server.settimeout(60)
                 with server.accept()[0]:
@@ -166,7 +169,8 @@ def test_a_rotation_interrupts_no_change_and_a_revocation_stops_one(hub, world, 
         world.rotate(2, "shop")
         edge.hand_over(2)
         eventually(lambda: world.serials("shop") == [2])
-    assert edge.outcome("rotated") == (*APPLIED, ["Applied"] * 2)
+        assert edge.status("rotated")["phase"] == "Running"
+    assert edge.outcome("rotated") == (*APPLIED, ["Applied"] * STEPS)
 
     before = world.api.get("AgentTrust", "default")["status"]["settingsDigest"]
     world.api.annotate("AgentTrust", "default", "rotate-ca", world.namespace)
@@ -181,12 +185,18 @@ def test_a_rotation_interrupts_no_change_and_a_revocation_stops_one(hub, world, 
     with edge.held("revoked"):
         world.revoke("shop")
         edge.agent.logs("(Apply): the agent is cut off")
-        assert edge.outcome("revoked") == ("Failed", "Revoked", ["Started", "NotRun"])
+        *ending, steps = edge.outcome("revoked")
+        assert ending == ["Failed", "Revoked"] and steps[-1] == "NotRun"
     edge.refuses("Target shop is revoked", "get", "cm")
     world.lift("shop")
     edge.hand_over(3)
     eventually(lambda: "flags" in edge.kubectl("get", "cm").stdout)
-    assert not edge.there.exists("ConfigMap", "revoked-next")
+    assert not edge.there.exists("ConfigMap", f"revoked-{steps.index('NotRun')}")
+
+    world.target("other")
+    edge.home.apply("Secret", "own", "test", stringData={"kubeconfig": decoded(world.secret("other"))["kubeconfig"]})
+    eventually(lambda: "flags" in world.legation("target", "get", "other", "cm", "-n", edge.name).stdout)
+    edge.refuses("no answer came", "get", "cm", "--timeout=1s")
 
 
 def test_a_key_counts_only_while_the_token_that_reported_it_works(hub, world):
@@ -215,8 +225,9 @@ def test_a_key_counts_only_while_the_token_that_reported_it_works(hub, world):
     with ThreadPoolExecutor() as background:
         busy = [{"id": offer["id"], "stage": "Inspect"}]
         held = background.submit(thief.ask, "poll", {"underWay": busy, "wait": 25})
+        assert thief.ask("poll", {"underWay": busy, "wait": 1})[0] == 200 and not held.done()
         world.revoke("shop")
-        assert held.result()[0] == 403
+        assert held.result(timeout=20)[0] == 403
     world.lift("shop")
     world.token("shop", serial=2)
     assert [thief.ask("poll")[0], thief.ask("inspection", answer)[0]] == [401, 401]
@@ -252,6 +263,10 @@ def test_work_waits_for_an_agent_that_is_offline_too_old_or_has_the_ability_off(
     waits("AbilityOff", "set changes.namespaces")
     assert "set inspect.namespaces" in inspect()
 
+    by_hand = {"abilities": {"changes": [shop.name], "signingKey": "1" * 64}, "credentialID": None}
+    world.api.patch("TargetReport", "shop", {"spec": by_hand})
+    waits("AwaitingAgent", "a working token of the hub's")
+
     world.report(token, "shop", heartbeatSeconds=1, abilities={"changes": [shop.name], "signingKey": "1" * 64})
     waits("TargetOffline", "last reported at")
     with hub.configured("--set=changes.proposalTTL=1s"):
@@ -278,6 +293,7 @@ def test_the_chart_grants_for_changes_what_a_login_would_need(world, only, purpo
 
 def test_both_abilities_are_off_by_default_and_unsafe_settings_are_refused(world):
     assert [body["metadata"]["name"] for body in rendered(world) if body["kind"] == "ServiceAccount"] == ["agent"]
+    assert len(rendered(world, "--set=changes=null,inspect=null")) == len(rendered(world))  # as with --reuse-values
     assert "could read its token" in rendered(world, "--set=changes.namespaces={home}", check=False)
     both = {"clusterAgent": {}, "loginSecretRef": {"name": "a"}}
     refused(422, "clusterAgent needs no login", world.api.create, "Target", "both", spec={"changes": both})

@@ -107,9 +107,9 @@ class NodeHub(NodeSandbox):
         """Nothing in the hub's network, node or pod, can open a connection to the second cluster's."""
 
         def rules(action):
-            new = "--destination", self.target.network.address, "--protocol=tcp", "--syn"
+            new = "--destination", self.target.network.address, "--protocol", "tcp", "--syn"
             for chain in ("OUTPUT", "FORWARD"):
-                run(*self.hub.inside, "iptables", "--wait", action, chain, *new, "--jump=REJECT")
+                run(*self.hub.inside, "iptables", "--wait", action, chain, *new, "--jump", "REJECT")
 
         rules("--insert")
         try:

@@ -1,4 +1,5 @@
-{{- if has .Release.Namespace .Values.changes.namespaces }}
+{{- /* With --reuse-values, a release from before these values has none of them. */}}
+{{- if has .Release.Namespace ((.Values.changes).namespaces | default list) }}
 {{- fail "changes.namespaces must not have the agent's own namespace, where a change could read its token" }}
 {{- end }}
 {{- $read := list "get" "list" }}
@@ -21,11 +22,11 @@
   (dict "apiGroups" (list "networking.k8s.io") "verbs" $write "resources" (list "ingresses"))
   (dict "apiGroups" (list "autoscaling") "verbs" $write "resources" (list "horizontalpodautoscalers"))
 }}
-{{- if .Values.changes.restartAndScaleOnly }}
+{{- if (.Values.changes).restartAndScaleOnly }}
 {{- $changes = list (dict "apiGroups" (list "apps") "verbs" (list "get" "patch") "resources" (list "deployments" "statefulsets")) }}
 {{- end }}
 {{- range $ability, $rules := dict "inspect" $inspect "changes" $changes }}
-{{- with (get $.Values $ability).namespaces }}
+{{- with (get $.Values $ability | default dict).namespaces }}
 {{- $account := printf "%s-%s" $.Release.Name $ability }}
 {{- $name := printf "legation-agent:%s:%s" $.Release.Namespace $account }}
 ---
@@ -66,8 +67,9 @@ rules:
   - {{ toJson . }}
   {{- end }}
 {{- range $namespace := . }}
-{{- /* A missing namespace must not fail the upgrade that brings a new token. `helm template` finds none at all. */}}
-{{- if or (eq $namespace $.Release.Namespace) (lookup "v1" "Namespace" "" $namespace) (not (lookup "v1" "Namespace" "" "kube-system")) }}
+{{- /* A namespace that is missing or being deleted must not fail the upgrade that brings a new token. `helm template` finds none at all. */}}
+{{- $found := lookup "v1" "Namespace" "" $namespace }}
+{{- if or (eq $namespace $.Release.Namespace) (and $found (not $found.metadata.deletionTimestamp)) (not (lookup "v1" "Namespace" "" "kube-system")) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -40,12 +40,12 @@ spec:
             - --report-interval={{ .Values.reportInterval }}
             - --{{ if not .Values.reportWorkloads }}no-{{ end }}report-workloads
             {{- range $ability := list "inspect" "changes" }}
-            {{- with (get $.Values $ability).namespaces }}
+            {{- with (get $.Values $ability | default dict).namespaces }}
             - --{{ $ability }}-account={{ $.Release.Namespace }}/{{ $.Release.Name }}-{{ $ability }}
             - --{{ $ability }}-namespaces={{ join "," . }}
             {{- end }}
             {{- end }}
-            {{- if and .Values.changes.namespaces .Values.changes.restartAndScaleOnly }}
+            {{- if and (.Values.changes).namespaces (.Values.changes).restartAndScaleOnly }}
             - --restart-and-scale-only
             {{- end }}
             - --health-port=8080

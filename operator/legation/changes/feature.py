@@ -31,7 +31,7 @@ def setup(
 
     def if_agent_changed(key: Key, old: ReportSummary | None, new: ReportSummary | None) -> list[Key]:
         """One that goes silent, or comes back, shows in its Target's status."""
-        before, after = (one and one.heard_at and (one.abilities,) for one in (old, new))
+        before, after = (one and one.heard_at and (one.abilities, one.credential_id) for one in (old, new))
         return [key] if before != after and _uses_cluster_agent(cache.targets.get(key)) else []
 
     controllers = [

@@ -94,6 +94,9 @@ class ClusterAgents:
             raise Waiting(Reason.AGENT_TOO_OLD, message)
         if not (namespaces := report.abilities.inspect if ability == "inspect" else report.abilities.changes):
             raise Waiting(Reason.ABILITY_OFF, f"The agent of Target {name} has {ability} off; {value}")
+        if not self.tokens.works(target, report.credential_id):
+            message = f"The agent of Target {name} has not reported with a working token of the hub's, which work needs"
+            raise Waiting(Reason.AWAITING_AGENT, message)
         return namespaces
 
     def why_offline(self, target: Key) -> str | None:

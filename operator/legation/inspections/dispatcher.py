@@ -42,6 +42,8 @@ class InspectionDispatcher:
         target, message = await self._agents.admit(call), Inspected.model_validate_json(call.body)
         if (found := next((one for one in self._open(call.id) if one.id == message.id), None)) is None:
             raise NotAssignedError(_OVER)
+        if not inspection.is_discovery(found.spec):  # first, since the write below may work and its reply be lost
+            self._record(target, found, message.status)
         store = self._inspections.informer
         patch = {"metadata": {"resourceVersion": found.version}, "status": {"answer": message.answer}}
         try:
@@ -51,8 +53,6 @@ class InspectionDispatcher:
                 raise
             await store.refresh(found.key)
             raise NotAssignedError(_OVER) from None
-        if not inspection.is_discovery(found.spec):
-            self._record(target, found, message.status)
         return {}
 
     def _open(self, agent_id: str) -> list[Inspection]:

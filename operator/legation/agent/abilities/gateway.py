@@ -3,7 +3,7 @@
 import asyncio
 from time import monotonic
 
-from legation.agent.gateway import GatewayClient, RejectedError, UnreachableError, UntrustedError
+from legation.agent.gateway import GatewayClient, UntrustedError
 from legation.agent.link import Link
 from legation.api import names
 from legation.api.base import Model
@@ -28,7 +28,7 @@ class ClusterGateway:
         client = self._client or await self._read()
         try:
             return await client.call_as_cluster(action, message, keys)
-        except (UnreachableError, RejectedError) as error:
+        except Failure as error:
             if isinstance(error, UntrustedError) or monotonic() - self._read_at > _REREAD_SECONDS:
                 await self._read()
             raise

@@ -11,6 +11,7 @@ from legation.agent.abilities.inspections import Inspections
 from legation.agent.changes import ChangeTask
 from legation.agent.gateway import GoneError, RejectedError, with_retries
 from legation.agent.link import Link
+from legation.api.base import Key
 from legation.api.inspection import TargetInspectionSpec
 from legation.api.report import Abilities
 from legation.backoff import Backoff
@@ -38,31 +39,39 @@ class Worker:
 
     async def run(self, report_again: Callable[[], None]) -> None:
         """`report_again` is for when the gateway does not know the key, as after an outgoing pod's last report."""
+        while self.abilities.signing_key:
+            identity = self._identity()
+            polling = asyncio.create_task(self._keep_polling(report_again)) if identity else None
+            try:
+                while self._identity() == identity:  # noqa: ASYNC110
+                    await asyncio.sleep(0.25)
+            finally:
+                if polling:
+                    polling.cancel()
+                self._stop_work()
+                await self._gateway.close()
+
+    def _identity(self) -> tuple[str, Key] | None:
+        """A rotation keeps this. With a credential for another hub or Target, the last one gets no more work done."""
+        return (now.client.server, now.target) if (now := self._link.connection) else None
+
+    async def _keep_polling(self, report_again: Callable[[], None]) -> None:
         backoff, complaint = Backoff(0.25, 10), ""
-        try:
-            while self.abilities.signing_key:
-                if self._link.connection is None:
+        while True:
+            try:
+                await self._poll(0 if backoff.is_active else LONGEST_WAIT)
+            except Exception as error:  # whatever goes wrong here, the reports that bring new tokens must go on
+                if isinstance(error, GoneError):
                     self._stop_work()
-                    await self._gateway.close()  # the next credential may be another Target's
-                    await asyncio.sleep(0.5)
-                    continue
-                try:
-                    await self._poll(0 if backoff.is_active else LONGEST_WAIT)
-                except Failure as error:
-                    if isinstance(error, GoneError):
-                        self._stop_work()
-                    if backoff.is_active and isinstance(error, RejectedError):
-                        report_again()
-                    if complaint != (complaint := str(error)):
-                        log.warning("Asking for work: %s", error)
-                    await asyncio.sleep(backoff.next())
-                else:
-                    log.log(logging.INFO if complaint else logging.DEBUG, "The gateway has answered")
-                    complaint = ""
-                    backoff.reset()
-        finally:
-            self._stop_work()
-            await self._gateway.close()
+                if backoff.is_active and isinstance(error, RejectedError):
+                    report_again()
+                if complaint != (complaint := str(error) or type(error).__name__):
+                    log.warning("Asking for work: %s", complaint)
+                await asyncio.sleep(backoff.next())
+            else:
+                log.log(logging.INFO if complaint else logging.DEBUG, "The gateway has answered")
+                complaint = ""
+                backoff.reset()
 
     async def _poll(self, seconds: int) -> None:
         # The hub offers nothing beyond the limit, and would not learn that there is room again.
