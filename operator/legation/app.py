@@ -17,6 +17,7 @@ from legation.delivery import feature as delivery
 from legation.gateway import feature as gateway
 from legation.gateway.callers import Callers
 from legation.gateway.cluster_agents import ClusterAgents
+from legation.gateway.connections import Connections, raise_file_limit
 from legation.gateway.server import Gateway
 from legation.hosts import feature as hosts
 from legation.hub.context import Hub
@@ -105,7 +106,8 @@ def _servers(
     certificate = Certificate(hub, process.webhook_host, managed=process.own_certificate)
     rules = [rule for feature in features for rule in feature.rules]
     webhook = Webhook(hub.client, rules, certificate.tls, (process.listen, process.webhook_port))
-    server = Gateway([route for one in features for route in one.routes], (process.listen, process.gateway_port))
+    routes = [route for feature in features for route in feature.routes]
+    server = Gateway(routes, (process.listen, process.gateway_port), Connections(raise_file_limit()))
 
     async def serve_webhook() -> None:
         await certificate.loaded.wait()

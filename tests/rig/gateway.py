@@ -11,6 +11,7 @@ from legation.api import times
 from legation.changes.dispatcher import ChangeDispatcher
 from legation.gateway import feature
 from legation.gateway.callers import Callers
+from legation.gateway.connections import Connections
 from legation.gateway.server import Gateway
 from legation.hub.feature import Route
 from legation.hub.heartbeats import Heartbeats
@@ -59,7 +60,7 @@ class Caller:
 
 
 class SmallHub:
-    def __init__(self):
+    def __init__(self, connections=None):
         self.port, self.executors, self.calls, self._records = free_port(), {}, [], {}
         self.stalled = set()
         """The agents for which the API server does not answer."""
@@ -77,10 +78,14 @@ class SmallHub:
         routes = [
             *feature.setup(hub, installation, attestation, callers, runs, changes).routes,
             *RunRoutes(callers, runs).routes(),
-            Route("/v1/hosts/{id}/change", ChangeDispatcher(hub, None, None, None, callers).answer, work.MAX_BODY),
+            Route(
+                "/v1/hosts/{id}/change",
+                ChangeDispatcher(hub, None, None, None, callers, None).answer_host,
+                work.MAX_BODY,
+            ),
             *AdminRoutes(hub, None, trail=None).routes(),
         ]
-        self._gateway = Gateway(routes, ("127.0.0.1", self.port))
+        self._gateway = Gateway(routes, ("127.0.0.1", self.port), connections or Connections(1000))
 
     async def call_api(self, caller, answer=None):
         self.calls.append(caller)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import Awaitable, Callable, Sequence
+from typing import cast
 
 from aiohttp import web
 from prometheus_client import Counter
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 
 from legation.errors import Failure, NotAssignedError
 from legation.gateway.callers import DeclinedError, ForbiddenError, UnauthorizedError
+from legation.gateway.connections import Connections
 from legation.gateway.ratelimit import RateLimit
 from legation.hub.feature import Call, Route
 from legation.hub.heartbeats import RateLimitError, ReplayedError
@@ -35,7 +37,8 @@ _REQUESTS = Counter("legation_gateway_requests_total", "Requests from agents and
 
 
 class Gateway:
-    def __init__(self, routes: Sequence[Route], address: tuple[str, int]) -> None:
+    def __init__(self, routes: Sequence[Route], address: tuple[str, int], connections: Connections) -> None:
+        self._connections = connections
         self._routes = routes
         self._address = address
         # Every agent may come through one NAT or ingress, so an address never decides whether one is served.
@@ -60,8 +63,7 @@ class Gateway:
         )
         await runner.setup()
         try:
-            await web.TCPSite(runner, self._address[0] or None, self._address[1], ssl_context=tls, backlog=1024).start()
-            await asyncio.Future()
+            await self._connections.accept(self._address, cast(web.Server, runner.server), tls)
         finally:
             await runner.cleanup()
 
@@ -76,7 +78,9 @@ class Gateway:
         try:
             async with asyncio.timeout(_READ_SECONDS):
                 body = await request.clone(client_max_size=limit).read()
-            status, answer = 200, await route.answer(_call_of(request, body))
+            with self._connections.answering(request.protocol):
+                status, answer = 200, await route.answer(_call_of(request, body))
+            self._connections.note_proof(request.protocol)
         except web.HTTPRequestEntityTooLarge:
             status, answer = 413, {"error": f"a body may be at most {limit} bytes"}
         except (TimeoutError, ConnectionError):
