@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shlex
 import shutil
 import textwrap
 from pathlib import Path
@@ -14,11 +15,13 @@ from legation.api import times
 from legation.errors import Failure
 from legation.sandbox.cluster import answers
 from legation.sandbox.hub import NAMESPACE, RELEASE
+from legation.sandbox.pod import LEGATION
 from tests.rig.api import GROUP, Refused, annotations, decoded, eventually, refused
 from tests.rig.changes import Shop
 from tests.rig.guard import needs
 from tests.rig.hosts import Host
 from tests.rig.hub import metrics
+from tests.rig.released import COMMIT
 from tests.rig.runs import Run, ansible, offers, playbook
 from tests.rig.world import ANNOTATED, run
 
@@ -28,10 +31,17 @@ SWEEPING = "--set=hosts.sweep.interval=1s,hosts.sweep.minAge=1s"
 APPLIED = "Applied", "Applied"
 
 
-def documented(words):
+def documented(words, manual=None):
     """The manual's one code block that has these words."""
-    (block,) = (text for text in re.findall(r"```\w+\n(.*?)```", MANUAL.read_text(), re.DOTALL) if words in text)
+    blocks = re.findall(r"```\w+\n(.*?)```", manual or MANUAL.read_text(), re.DOTALL)
+    (block,) = (text for text in blocks if words in text)
     return textwrap.dedent(block)
+
+
+def released_manual():
+    shown = run("git", "show", f"{COMMIT}:docs/backup.md", cwd=MANUAL.parent, check=False)
+    needs(shown.returncode == 0, f"a clone that has the commit {COMMIT}")
+    return shown.stdout
 
 
 def counted(file, then="true"):
@@ -186,7 +196,8 @@ def as_restorer(hub, world, folder):
     config["users"][0]["user"]["as"] = "restorer"
     (kubeconfig := folder / "restorer").write_text(json.dumps(config))
     env = world.env | {"KUBECONFIG": str(kubeconfig)}
-    return lambda script: run("bash", "-e", "-o", "pipefail", "-c", script, env=env, cwd=folder)
+    shell = "bash", "-e", "-o", "pipefail", "-c"
+    return lambda script: run(*shell, f'legation() {{ {shlex.join(LEGATION)} "$@"; }}\n{script}', env=env, cwd=folder)
 
 
 def leftovers(hub, world):
@@ -245,7 +256,11 @@ def test_a_backup_is_restored_onto_an_empty_hub_as_the_manual_says(spare_hub, tm
     unbooked.reason("SecretNotFound")
     assert list(annotations(world.api.get("AgentRun", "unbooked"))) == [f"{GROUP}/proposed-by"]
 
-    as_restorer(hub, world, tmp_path)(documented("> backup.json"))
+    follow = as_restorer(hub, world, tmp_path)
+    follow(documented("legation backup"))
+    follow(documented("> backup.json", released_manual()).replace("backup.json", "by-jq.json"))
+    assert (tmp_path / "backup.json").stat().st_mode & 0o777 == 0o600
+    assert "--set hold=true" in world.legation("restore", "-f", tmp_path / "backup.json", check=False).stderr
     others = leftovers(hub, world)
 
     world.revoke("cluster-1")
@@ -263,11 +278,12 @@ def test_a_backup_is_restored_onto_an_empty_hub_as_the_manual_says(spare_hub, tm
         hub.upgrade("--create-namespace", "--set=hold=true", SWEEPING, whole=True)
     hub.hub.start_controllers()
     follow = as_restorer(hub, world, tmp_path)
-    namespace, *objects = (tmp_path / "backup.json").read_text().splitlines()
-    assert json.loads(namespace)["metadata"]["name"] == world.namespace
-    objects.sort(key=lambda line: ((body := json.loads(line))["kind"], body["metadata"]["name"]))
-    (tmp_path / "backup.json").write_text("\n".join([namespace, *chance.sample(objects, len(objects))]))
-    follow(documented("kubectl create"))
+    saved, by_jq = ((tmp_path / name).read_text().splitlines() for name in ("backup.json", "by-jq.json"))
+    by_jq.sort(key=lambda line: ((body := json.loads(line))["kind"], body["metadata"]["name"]))
+    (tmp_path / "by-jq.json").write_text("\n".join(chance.sample(by_jq, len(by_jq))))
+    assert f"Created {len(by_jq)} objects; 0 were" in follow("legation restore --file by-jq.json").stderr
+    rest = f"Created {len(saved) - len(by_jq)} objects; {len(by_jq)} were there"
+    assert rest in follow(documented("legation restore")).stderr
 
     refusals = {}
     for body in chance.sample(others, len(others)):

@@ -10,7 +10,7 @@ from legation.cli.main import app
 
 # These act, serve, or print one thing in a form of its own: a script, a key, an ID, an address or kubectl's.
 SHOW_NOTHING = """
-    demo, console, console-server, operator, sandbox *, rotate *, revoke *, reinstate *, host *,
+    demo, backup, restore, console, console-server, operator, sandbox *, rotate *, revoke *, reinstate *, host *,
     release approve, release rollback, release suspend, release resume,
     run playbook, run cancel, run retry, run approve, run reject, change approve, change reject, change seal,
     spire ban, spire evict, spire create-entry, spire delete-entry, spire keeper,

@@ -9,6 +9,7 @@ import typer
 from legation import __version__
 from legation.cli import (
     audit,
+    backup,
     change,
     commands,
     console,
@@ -40,6 +41,8 @@ app.command()(publish.publish)
 app.command()(status.status)
 app.command()(audit.audit)
 app.command()(doctor.doctor)
+app.command()(backup.backup)
+app.command()(backup.restore)
 app.command()(console.console)
 app.add_typer(commands.group("rotate", "Replace agents' credentials, with no request failed."), name="rotate")
 app.add_typer(commands.group("revoke", "Cut agents off at once. A host's VM is destroyed."), name="revoke")
