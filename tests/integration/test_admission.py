@@ -180,6 +180,16 @@ def test_bad_input_is_refused_naming_the_field(world, kind, spec, words):
         world.api.create(kind, "bad", spec=spec)
 
 
+@pytest.mark.parametrize("depth", [900, 5000])
+def test_values_too_deep_for_the_json_libraries_are_refused_with_the_cause(world, depth):
+    body = {"apiVersion": f"{GROUP}/v1alpha1", "kind": "Release", "metadata": {"name": "deep"}}
+    text = json.dumps(body | {"spec": {**SPEC, "values": "DEEP"}}).replace(
+        '"DEEP"', '{"a":' * depth + "1" + "}" * depth
+    )
+    done = world.kubectl("create", "--raw", world.api.path("Release"), "--filename=-", stdin=text, check=False)
+    assert "nested more than 64 deep" in done.stderr
+
+
 def test_only_a_key_of_helm_values_is_taken_for_a_merge(world):
     world.api.create("Release", "text", spec={**SPEC, "values": {"a": ["<<"], "<<<": {"b": '"<<":'}}})
     world.api.create("Target", "text", spec={"userdata": {"<<": {"travels": "as a JSON string"}}})

@@ -102,7 +102,9 @@ class Webhook:
                 if observer := observers.get(request.match_info["id"]):
                     reply = _observed(observer, answers.parse(await request.read()))
                 else:
-                    reply = await review(await request.json(), webhook=request.match_info["id"])
+                    # Kopf copies by recursion. What is pruned stays deep enough for a rule to refuse it and say why.
+                    sent = orjson.loads(answers.pruned(await request.read()))
+                    reply = await review(sent, webhook=request.match_info["id"])
                     self._asked_at = monotonic()
             except Exception:  # anyone in the cluster can reach this port, with anything
                 raise web.HTTPBadRequest(text="not an AdmissionReview of one of Legation's kinds") from None

@@ -1,6 +1,7 @@
 """Label selectors, as Kubernetes defines them."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
@@ -40,4 +41,25 @@ class Selector(Model):
     """Requirements that must all hold."""
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(r.matches(labels) for r in self.match_expressions)
+        if not self.match_labels.items() <= labels.items():
+            return False
+        if not self.match_expressions:
+            return True
+        required, allowed, denied = self._by_label
+        return required <= labels.keys() and all(
+            (key not in allowed or value in allowed[key]) and value not in denied.get(key, ())
+            for key, value in labels.items()
+        )
+
+    @cached_property
+    def _by_label(self) -> tuple[set[str], dict[str, set[str]], dict[str, set[str]]]:
+        """The expressions, merged. A fleet is matched at each edit, so a match must not cost more than its labels."""
+        required, allowed, denied = set(), dict[str, set[str]](), dict[str, set[str]]()
+        for one in self.match_expressions:
+            if one.operator in ("In", "Exists"):
+                required.add(one.key)
+            if one.operator in ("In", "DoesNotExist"):
+                allowed[one.key] = allowed.get(one.key, set(one.values)).intersection(one.values)
+            elif one.operator == "NotIn":
+                denied.setdefault(one.key, set()).update(one.values)
+        return required, allowed, denied

@@ -7,6 +7,7 @@ from legation.kube.resources import shared
 
 M = TypeVar("M", bound=Model)
 
+_LONGEST = 256  # a list of a tenant's, such as a selector's values, must not hold up the event loop
 _FIELD_SETS: dict[frozenset[str], set[str]] = {}
 
 
@@ -24,5 +25,5 @@ def _interned_value(value: Any) -> Any:
     if kind is str:
         return shared(value) if len(value) <= 256 else value
     if kind is tuple:
-        return tuple(map(_interned_value, value))
+        return tuple(map(_interned_value, value)) if len(value) <= _LONGEST else value
     return interned(value) if hasattr(kind, "model_config") else value

@@ -1,5 +1,6 @@
 """Parses the API server's answers, whatever somebody has stored there."""
 
+import contextlib
 import re
 from collections.abc import AsyncIterator
 from typing import Any
@@ -32,6 +33,9 @@ async def lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 def pruned(content: bytes) -> bytes:
     """`content` with whatever is nested too deep replaced by an empty object."""
     if content.count(b"{") + content.count(b"[") < _DEEPEST:
+        return content
+    with contextlib.suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
+        orjson.dumps(orjson.loads(content))  # which shows, far sooner than the loop below, that it is under 255 deep
         return content
     kept, start, depth = [], 0, 0
     for mark in _MARKS.finditer(content):

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
-from prometheus_client import Gauge
-from prometheus_client.aiohttp import make_aiohttp_handler
+from prometheus_client import REGISTRY, Gauge
+from prometheus_client.exposition import choose_encoder
 
 from legation.errors import Failure
 
@@ -25,7 +25,19 @@ async def serve(host: str, port: int, *, live: Check, ready: Check) -> None:
 
         return answer
 
-    app, metrics = web.Application(), make_aiohttp_handler()
+    one_at_a_time = asyncio.Lock()
+
+    async def metrics(request: web.Request) -> web.Response:
+        """In a thread, since a large fleet's take most of a second, for which no revocation may wait."""
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        registry = REGISTRY.restricted_registry(names) if (names := request.query.getall("name[]", [])) else REGISTRY
+        async with one_at_a_time:
+            response = web.Response(body=await asyncio.to_thread(encode, registry), zlib_executor_size=1 << 16)
+        response.headers["Content-Type"] = content_type
+        response.enable_compression()
+        return response
+
+    app = web.Application()
     app.add_routes([web.get("/healthz", probe(live)), web.get("/readyz", probe(ready)), web.get("/metrics", metrics)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

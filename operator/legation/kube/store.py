@@ -64,7 +64,7 @@ class Store(Generic[T]):
         return self._entries[key].value
 
     def __iter__(self) -> Iterator[T]:
-        return iter([entry.value for entry in self._entries.values()])
+        return iter([entry.value for entry in list(self._entries.values())])  # the metrics' thread reads this too
 
     def get(self, key: Key | None) -> T | None:
         entry = self._entries.get(key) if key else None

@@ -3,14 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from ipaddress import ip_address, ip_network
-from itertools import takewhile
+from ipaddress import ip_address
 
 from legation.api.route import AgentRoute, Location
 from legation.api.run import Ansible, SuggestedLimit
 from legation.errors import Stalled
 from legation.protocol.work import Listing
 from legation.reasons import Reason
+from legation.runs.route_table import RouteTable, place_of
 
 _SHOWN = 5
 _SHOWN_LIMIT = 200
@@ -64,16 +64,19 @@ def _split(
     hosts: Sequence[tuple[str, str]], location: Location | None, routes: Iterable[AgentRoute]
 ) -> dict[str | None, list[int]]:
     """Takes each host's address and its name for messages. Returns their indexes, by agent."""
-    table = [(ip_network(found.spec.range), found) for found in routes if _admits(found.spec.location, location)]
+    table = RouteTable(location, (found for found in routes if _admits(found.spec.location, location)))
     split: defaultdict[str | None, list[int]] = defaultdict(list)
     for index, (host, shown) in enumerate(hosts):
         try:
-            address = ip_address(host)
+            winners = table.winners(ip_address(host))
         except ValueError:  # a name, which only its own network can resolve
-            split[None].append(index)
-        else:
-            matches = [(net.prefixlen, found) for net, found in table if address in net]
-            split[_best(shown, location, matches)].append(index)
+            winners = {}
+        if len(winners) > 1:
+            rivals = _some(sorted(name for names in winners.values() for name in names))
+            raise Stalled(
+                Reason.ROUTE_AMBIGUOUS, f"{shown} matches the AgentRoutes {rivals} alike; give location or agentHostRef"
+            )
+        split[next(iter(winners), None)].append(index)
     return split
 
 
@@ -102,34 +105,7 @@ def _admits(place: Location | None, asked: Location | None) -> bool:
     """What either leaves out matches anything, but a cloud is never on-premises."""
     if place is None or asked is None:
         return asked is None
-    return all(None in pair or pair[0] == pair[1] for pair in zip(_parts(place), _parts(asked), strict=True))
-
-
-def _best(host: str, asked: Location | None, matches: list[tuple[int, AgentRoute]]) -> str | None:
-    """The longest prefix wins, and then the narrower place. Routes for different places never compete."""
-    if asked is None:
-        matches = [match for match in matches if match[1].spec.location is None] or matches
-
-    def rank(match: tuple[int, AgentRoute]) -> tuple[int, int]:
-        return match[0], sum(part is not None for part in _parts(match[1].spec.location))
-
-    ranked = sorted(((rank(match), match[1]) for match in matches), key=lambda entry: entry[0], reverse=True)
-
-    def is_beaten(own: tuple[int, int], found: AgentRoute) -> bool:
-        higher = takewhile(lambda other: other[0] > own, ranked)
-        return any(_admits(other.spec.location, found.spec.location) for _, other in higher)
-
-    winners = [found for own, found in ranked if not is_beaten(own, found)]
-    if len({found.spec.agent_host_ref.name for found in winners}) > 1:
-        rivals = _some(sorted(found.metadata.name for found in winners))
-        raise Stalled(
-            Reason.ROUTE_AMBIGUOUS, f"{host} matches the AgentRoutes {rivals} alike; give location or agentHostRef"
-        )
-    return winners[0].spec.agent_host_ref.name if winners else None
-
-
-def _parts(place: Location | None) -> tuple[str | None, ...]:
-    return (place.cloud, place.region, place.network and place.network.lower()) if place else ()
+    return all(None in pair or pair[0] == pair[1] for pair in zip(place_of(place), place_of(asked), strict=True))
 
 
 def _some(items: Sequence[str]) -> str:
