@@ -5,9 +5,10 @@ READY := .venv/.installed
 PYTEST := $(BIN)/python -m compileall -q operator && $(BIN)/pytest
 WORKERS ?= 4
 SEED ?= 1
+EXAMPLES ?= 10000
 COVERED ?= tests/unit tests/integration
 
-.PHONY: install demo check lint format generate lock test test-unit test-integration test-spire test-chaos test-container test-cluster test-boot test-beside-cluster chaos bench coverage audit images push
+.PHONY: install demo check lint format generate lock test test-unit test-integration test-spire test-chaos test-container test-cluster test-boot test-beside-cluster chaos fuzz bench coverage audit images push
 
 install: $(READY)
 
@@ -60,6 +61,9 @@ test-integration test-spire test-chaos test-container: test-%: $(READY)
 
 chaos: $(READY)
 	export LEGATION_CHAOS=$(SEED) && $(PYTEST) --capture=no --timeout=3600 tests/chaos
+
+fuzz: $(READY)
+	export LEGATION_FUZZ=$(EXAMPLES) && $(PYTEST) -n 2 -m hypothesis --timeout=3600 tests/unit
 
 # An installed package has its bytecode, and PYTHONDONTWRITEBYTECODE would have every start compile the source.
 bench: $(READY)

@@ -8,7 +8,9 @@ from legation.sandbox.flux import launch
 from tests.rig import guard
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
-settings.load_profile("seeded")
+# `make fuzz`: other examples each time, and none may take long.
+settings.register_profile("fuzz", deadline=500, max_examples=int(os.environ.get("LEGATION_FUZZ") or 1), print_blob=True)
+settings.load_profile("fuzz" if os.environ.get("LEGATION_FUZZ") else "seeded")
 # The control planes live for minutes, so they may spend memory and safety to save time.
 os.environ.update(GOGC="400", ETCD_UNSAFE_NO_FSYNC="true")
 gc.set_threshold(50_000)  # the SDKs and moto make millions of lasting objects, which the default walks again and again

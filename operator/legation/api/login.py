@@ -68,7 +68,11 @@ def _parts(content: bytes | None) -> tuple[str, str, str, str]:
     server, token = cluster.server.strip(), user.token.strip()
     if not re.fullmatch(r"https://[-\w.:\[\]]+(/[-\w./~]*)?", server, re.ASCII):
         raise ValueError("has a kubeconfig with no https:// server")
-    if net.is_off_limits(urlsplit(server).hostname or ""):
+    try:
+        host, _ = (address := urlsplit(server)).hostname or "", address.port
+    except ValueError:
+        raise ValueError("has a kubeconfig whose server has no valid host or port") from None
+    if net.is_off_limits(host):
         raise ValueError("has a kubeconfig whose server is link-local or a metadata service")
     if not (authorities := pki.bundle_in(cluster.certificate_authority_data)):
         raise ValueError("has a kubeconfig with no inline CA")

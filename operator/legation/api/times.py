@@ -14,9 +14,10 @@ def parse_duration(text: str) -> timedelta:
         raise ValueError(
             f"{text!r} is not a duration; write it like 90s, 10m, 1h30m or 8760h (there is no unit for days)"
         )
-    return timedelta(
-        seconds=sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)([a-z]+)", text))
-    )
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)([a-z]+)", text))
+    if seconds >= timedelta.max.total_seconds():
+        raise ValueError(f"{text!r} is not a duration that can be counted; write a shorter one")
+    return timedelta(seconds=seconds)
 
 
 def format_duration(duration: timedelta) -> str:
@@ -37,7 +38,7 @@ def duration_setting(name: str, text: str, shortest: str, longest: str) -> timed
     """A duration that a person configured as `name`."""
     try:
         duration = parse_duration(text)
-    except (ValueError, OverflowError) as error:
+    except ValueError as error:
         raise Failure(f"{name}: {error}") from None
     if not parse_duration(shortest) <= duration <= parse_duration(longest):
         raise Failure(f"{name} is {text}; it must be at least {shortest} and at most {longest}")
