@@ -126,3 +126,12 @@ async def test_a_reconcile_keeps_nothing_of_whoever_asked_for_it():
     queue.add(("a", "b"))
     assert await seen.get() is None
     running.cancel()
+
+
+async def test_a_key_that_can_wait_lets_later_ones_of_its_namespace_go_first_but_not_of_others():
+    b2, a4 = ("b", "2"), ("a", "4")
+    async with running([A1, A2, A3, B1, b2], workers=1, can_wait={A2, A3}.__contains__) as (queue, reconciles):
+        queue.add(a4)
+        for _ in range(5):
+            await reconciles.finish(reconciles.started[-1])
+        assert reconciles.started == [A1, a4, B1, A2, b2, A3]

@@ -10,6 +10,8 @@ from prometheus_client import REGISTRY
 from legation.api import conditions
 from legation.api.base import Key
 from legation.api.release import Release
+from legation.credentials import plan
+from legation.credentials.children import ROTATION
 from legation.credentials.identity import Identities, owners_of
 from legation.credentials.live_tokens import LiveTokens
 from legation.credentials.metrics import TokenMetrics
@@ -38,6 +40,15 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[TargetTokens]:
     def is_urgent(key: Key) -> bool:
         target = cache.targets.get(key)
         return target is not None and identities.must_be_revoked(target)
+
+    def is_due_to_rotate(key: Key) -> bool:
+        """A fleet's rotations begin only as fast as they finish, so no status and no new Target waits behind them."""
+        target, newest = cache.targets.get(key), plan.newest_minted(identities.secrets_of(key))
+        if target is None or newest is None or newest.claims is None or newest.expired(hub.now()):
+            return False
+        request = target.rotation_request
+        is_asked = request is not None and newest.annotations.get(ROTATION) != plan.request_digest(request)
+        return is_asked or plan.renew_at(newest.claims) <= hub.now()
 
     def on_elected(handover: Handover) -> None:
         results.credentials.clear()
@@ -75,6 +86,7 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[TargetTokens]:
         workers=6,  # more would only queue in the API server, ahead of revocations and of people's writes
         group_workers=3,
         is_urgent=is_urgent,
+        can_wait=is_due_to_rotate,
         runs_on_hold=True,
     )
     tasks: list[Callable[[], Coroutine[Any, Any, None]]] = (

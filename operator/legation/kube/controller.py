@@ -49,6 +49,8 @@ class Controller:
     """How many of the workers one group may take."""
     is_urgent: Callable[[Key], bool] = lambda key: False
     """Such a key is reconciled at once, on a worker of its own."""
+    can_wait: Callable[[Key], bool] = lambda key: False
+    """Such a key lets the others of its group and namespace go first."""
     max_backoff: float = 30
     leader_only: bool = True
     runs_on_hold: bool = False

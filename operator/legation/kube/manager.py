@@ -121,6 +121,7 @@ def _queue_for(
         group_workers=controller.group_workers,
         group_of=controller.group_of,
         is_urgent=controller.is_urgent,
+        can_wait=controller.can_wait,
         max_backoff=controller.max_backoff,
         clock=clock,
         should_slow_down=should_slow_down,

@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from datetime import UTC, datetime
 from time import monotonic
+from typing import NamedTuple
 
 import prometheus_client as prometheus
 
@@ -28,6 +29,11 @@ Reconcile = Callable[[Key], Awaitable[datetime | None]]
 """Brings one object up to date, and returns when it wants to run again."""
 
 
+class _Line(NamedTuple):
+    group: Hashable
+    can_wait: bool
+
+
 class WorkQueue:
     """Never runs two reconciles for one key. Namespaces take turns, and so do the groups within each.
 
@@ -45,6 +51,7 @@ class WorkQueue:
         group_workers: int | None = None,
         group_of: Callable[[Key], Hashable] = lambda key: key[0],
         is_urgent: Callable[[Key], bool] = lambda key: False,
+        can_wait: Callable[[Key], bool] = lambda key: False,
         max_backoff: float = 30.0,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         should_slow_down: Callable[[], bool] = lambda: False,
@@ -58,13 +65,14 @@ class WorkQueue:
         self._namespace_workers = max(workers // 2, group_workers) if group_workers else workers
         self._group_of = group_of
         self._is_urgent = is_urgent
+        self._can_wait = can_wait
         self._max_backoff = max_backoff
         self._clock = clock
         self._should_slow_down = should_slow_down
         self._tasks: asyncio.TaskGroup | None = None
         self._waiting: set[Key] = set()
         self._urgent: deque[Key] = deque()
-        self._turns: dict[str, dict[Hashable, deque[Key]]] = {}  # by namespace and group, the next to go first
+        self._turns: dict[str, dict[_Line, deque[Key]]] = {}  # by namespace, the next to go first
         self._busy_groups: Counter[Hashable] = Counter()
         self._busy_namespaces: Counter[str] = Counter()
         self._running: dict[Key, float] = {}
@@ -92,7 +100,8 @@ class WorkQueue:
         if self._is_urgent(key):
             self._urgent.append(key)  # it may be in a group too; whichever comes second is skipped
         elif key not in self._waiting:
-            self._turns.setdefault(key[0], {}).setdefault(self._group_of(key), deque()).append(key)
+            line = _Line(self._group_of(key), self._can_wait(key))
+            self._turns.setdefault(key[0], {}).setdefault(line, deque()).append(key)
         self._waiting.add(key)
         self._dispatch()
 
@@ -135,20 +144,23 @@ class WorkQueue:
         while self._urgent and len(self._running) < self._workers + _URGENT_WORKERS:
             self._start(self._urgent.popleft(), None)
         while len(self._running) < self._workers and (turn := next(self._open_turns(), None)):
-            namespace, group = turn
-            groups = self._turns.pop(namespace)
-            keys = groups.pop(group)
+            namespace, line = turn
+            lines = self._turns.pop(namespace)
+            keys = lines.pop(line)
             key = keys.popleft()
             if keys:
-                groups[group] = keys  # to the back of the line
-            if groups:
-                self._turns[namespace] = groups
-            self._start(key, group)
+                lines[line] = keys  # its next turn comes last
+            if lines:
+                self._turns[namespace] = lines
+            self._start(key, line.group)
 
-    def _open_turns(self) -> Iterator[tuple[str, Hashable]]:
-        for namespace, groups in self._turns.items():
+    def _open_turns(self) -> Iterator[tuple[str, _Line]]:
+        for namespace, lines in self._turns.items():
             if self._busy_namespaces[namespace] < self._namespace_workers:
-                yield from ((namespace, group) for group in groups if self._busy_groups[group] < self._group_workers)
+                for line in lines:
+                    is_next = not line.can_wait or _Line(line.group, can_wait=False) not in lines
+                    if is_next and self._busy_groups[line.group] < self._group_workers:
+                        yield namespace, line
 
     def _start(self, key: Key, group: Hashable) -> None:
         if key not in self._waiting or self._tasks is None:
