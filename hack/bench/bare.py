@@ -77,8 +77,12 @@ class Api:
         await self.create(resources.EVENTS, trail.event_of(AuditRecord.model_validate(fields), namespace))
 
 
+def trust_of(sandbox: Sandbox) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=sandbox.hub.ca)
+
+
 @asynccontextmanager
 async def connected(sandbox: Sandbox) -> AsyncIterator[Api]:
-    connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=sandbox.hub.ca))
+    connector = aiohttp.TCPConnector(ssl=trust_of(sandbox))
     async with aiohttp.ClientSession(sandbox.hub.url, connector=connector, raise_for_status=True) as session:
         yield Api(session, sandbox)

@@ -56,8 +56,8 @@ class Fleet:
         self._arrived: asyncio.Queue[Target] = asyncio.Queue()
         self.minted: defaultdict[int, set[Key]] = defaultdict(set)
         """By a Secret's number: who has had it."""
-        self.settled: defaultdict[int, set[Key]] = defaultdict(set)
-        """And who has had it delivered, with no older one left."""
+        self.settled: defaultdict[int, dict[Key, float]] = defaultdict(dict)
+        """And who has had it delivered, with no older one left, and since when."""
         self.reported_at: dict[Key, float] = {}
         """When each one's last report was sent."""
         self.store.listen(self._changed)
@@ -95,7 +95,7 @@ class Fleet:
             if old is None or old.status.delivery is None or old.status.delivery.version != delivery.version:
                 self._arrived.put_nowait(new)
             if not held.previous:
-                self.settled[serial].add(key)
+                self.settled[serial].setdefault(key, time.monotonic())
 
     async def _answer(self) -> None:
         while True:

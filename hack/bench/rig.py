@@ -5,7 +5,7 @@ import math
 import tempfile
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -46,10 +46,12 @@ class Figure:
 
 
 @contextmanager
-def fresh_sandbox(*, spire: bool = False, target: bool = False) -> Iterator[Sandbox]:
+def fresh_sandbox(
+    *, spire: bool = False, target: bool = False, apiserver_flags: Sequence[str] = ()
+) -> Iterator[Sandbox]:
     with tempfile.TemporaryDirectory(prefix="legation-bench-") as folder:
         sandbox = Sandbox(Path(folder))
-        sandbox.up(spire=spire)
+        sandbox.up(apiserver_flags=apiserver_flags, spire=spire)
         try:
             for idle in () if target else ("target-controllers", "target-apiserver"):
                 sandbox.processes.stop(idle, gently=False)

@@ -61,25 +61,29 @@ async def _in_the_midst(fleet: Fleet, quiet: Hub) -> list[Figure]:
             await asyncio.sleep(0.05)
         delays.append(await revocation_delay(hub, fleet.api, f"r{number}", tokens[number]))
 
-    async def newcomer() -> tuple[float, int]:
-        await fleet.ask_to_rotate(3)
+    async def newcomer(place: Hub) -> tuple[float, int]:
         began = time.monotonic()
-        await quiet.create(Target, "newcomer", DELIVERED)
+        await place.create(Target, "newcomer", DELIVERED)
 
         async def delivered() -> bool:
-            return bool((await quiet.status(Target, "newcomer", "delivery")).get("releases"))
+            return bool((await place.status(Target, "newcomer", "delivery")).get("releases"))
 
         await until(delivered)
         return time.monotonic() - began, TARGETS - len(fleet.settled[3])
 
-    _, _, (waited, ahead) = await asyncio.gather(admit(), asyncio.gather(*map(revoke, range(REVOCATIONS))), newcomer())
+    async def newcomers() -> dict[str, tuple[float, int]]:
+        await fleet.ask_to_rotate(3)
+        return {"another namespace": await newcomer(quiet), "the same namespace": await newcomer(hub)}
+
+    _, _, waits = await asyncio.gather(admit(), asyncio.gather(*map(revoke, range(REVOCATIONS))), newcomers())
+    lag = max(at - fleet.reported_at[key] for key, at in fleet.settled[3].items())
     allowed = max(3 * p99(idle), 0.1)
     return [
         Figure(
             "a revocation in the midst of it",
             f"refused in {p99(delays) * 1000:.0f} ms at p99 (of {len(delays)})",
-            "1 s",
-            p99(delays) < 1,
+            "250 ms",
+            p99(delays) < 0.25,
         ),
         Figure(
             "admission in the midst of it",
@@ -88,12 +92,16 @@ async def _in_the_midst(fleet: Fleet, quiet: Hub) -> list[Figure]:
             f"{allowed * 1000:.0f} ms",
             p99(busy) <= allowed,
         ),
-        Figure(
-            "another namespace's new Target on the same Registry",
-            f"had its charts in {waited:.1f} s, with {ahead} rotations unfinished",
-            "5 s",
-            waited < 5 and ahead > TARGETS / 10,
+        *(
+            Figure(
+                f"a new Target in {place}, on the same Registry",
+                f"had its charts in {waited:.1f} s, with {ahead} rotations unfinished",
+                "5 s",
+                waited < 5 and ahead > TARGETS / 10,
+            )
+            for place, (waited, ahead) in waits.items()
         ),
+        Figure("a status in the midst of it", f"at most {lag:.1f} s behind its agent's report", "5 s", lag <= 5),
     ]
 
 
