@@ -7,12 +7,13 @@ from playwright.sync_api import expect
 
 from legation.sandbox.nodes import images
 from tests.rig import console
-from tests.rig.api import eventually
+from tests.rig.api import GROUP, annotations, eventually
 from tests.rig.changes import BOT
 from tests.rig.installs import add_release
 from tests.rig.nodes import PATIENCE, ready_pods
 from tests.rig.world import run
 
+HAS_TOKEN = f"{GROUP}/target-credential"
 CAUSE = "no such database: typo"
 SCRIPT = """
 i=0
@@ -46,7 +47,7 @@ def test_a_user_reads_its_log_a_bot_proposes_the_fix_and_a_person_approves_it(hu
     with hub.target_unreachable():
         dial = "curl", "--noproxy", "*", "--silent", "--insecure", f"{hub.target.url_for_pods}/version"
         assert [run(*side.inside, *dial, check=False).returncode for side in (hub.hub, hub.target)] == [7, 0]
-        (agent,) = (name for name in edge.api.names("Release") if "agent" in name)
+        (agent,) = (one["metadata"]["name"] for one in edge.api.list("Release") if HAS_TOKEN in annotations(one))
         edge.api.patch("Release", agent, {"spec": {"values": {"inspect": allowed, "changes": allowed}}})
         edge.api.patch("Target", "edge", {"spec": {"changes": {"enabled": True, "clusterAgent": {}, **allowed}}})
         manifest = app | {"spec": checkout(image, "typo")}
