@@ -56,3 +56,16 @@ async def test_it_goes_only_onto_an_empty_hub_of_the_same_name(release, present,
     await backup.check_installation(AsyncMock(get=AsyncMock(return_value=SECRET)), OBJECTS, "a", "b")
     with pytest.raises(Failure, match=words):
         await backup.check_installation(AsyncMock(get=AsyncMock(return_value=present)), OBJECTS, "a", release)
+
+
+async def test_one_that_is_cut_between_two_lines_is_refused():
+    def listed(resource, namespace):
+        named = {"metadata": {"namespace": "shop", "name": "a"}}
+        own = {"Secret": [SECRET]} if namespace == "a" else {"Target": [named], "Secret": [named], "ConfigMap": [named]}
+        return own.get(resource.kind, [])
+
+    client = AsyncMock(list=AsyncMock(side_effect=listed))
+    *kept, _ = await backup.collect(client, "a")
+    assert [body["kind"] for body in kept] == ["Target", "Secret", "ConfigMap"]
+    with pytest.raises(Failure, match="cut short"):
+        await backup.check_installation(client, kept, "a", "b")

@@ -135,3 +135,11 @@ async def test_a_key_that_can_wait_lets_later_ones_of_its_namespace_go_first_but
         for _ in range(5):
             await reconciles.finish(reconciles.started[-1])
         assert reconciles.started == [A1, a4, B1, A2, b2, A3]
+
+
+async def test_a_key_that_can_wait_is_not_starved():
+    others = [("a", f"other-{number}") for number in range(30)]
+    async with running([A1, A2, A3, *others], workers=1, can_wait={A2, A3}.__contains__) as (_, reconciles):
+        for _ in range(25):
+            await reconciles.finish(reconciles.started[-1])
+        assert [reconciles.started.index(key) for key in (A2, A3)] == [11, 22]

@@ -31,6 +31,7 @@ _MAX_REVIEW = 8 << 20  # the old and the new object, each up to what the API ser
 # The API server goes on using a connection to a pod that has left the Service, and refuses the write if it then breaks.
 # So none lasts as long as the pod's preStop pause.
 _CONNECTION_SECONDS = 1
+_LARGE = 128 * 1024  # pruning more than this may take over 50 ms
 _DEMAND_SECONDS = 0.5
 _REASONS = {400: "BadRequest", 403: "Forbidden"}
 
@@ -100,11 +101,9 @@ class Webhook:
             reply: Any
             try:
                 if observer := observers.get(request.match_info["id"]):
-                    reply = _observed(observer, answers.parse(await request.read()))
+                    reply = _observed(observer, await _review_in(request))
                 else:
-                    # Kopf copies by recursion. What is pruned stays deep enough for a rule to refuse it and say why.
-                    sent = orjson.loads(answers.pruned(await request.read()))
-                    reply = await review(sent, webhook=request.match_info["id"])
+                    reply = await review(await _review_in(request), webhook=request.match_info["id"])
                     self._asked_at = monotonic()
             except Exception:  # anyone in the cluster can reach this port, with anything
                 raise web.HTTPBadRequest(text="not an AdmissionReview of one of Legation's kinds") from None
@@ -127,6 +126,12 @@ class Webhook:
         finally:
             self._listening = False
             await runner.cleanup()
+
+
+async def _review_in(request: web.Request) -> Any:
+    """Kopf copies by recursion. What is pruned stays deep enough for a rule to refuse it and say why."""
+    body = await request.read()
+    return orjson.loads(await asyncio.to_thread(answers.pruned, body) if len(body) > _LARGE else answers.pruned(body))
 
 
 def _observed(observer: Observer, review: Json) -> Json:

@@ -30,7 +30,10 @@ _SPACE = re.compile(r"\s*")
 
 
 async def collect(client: Client, own_namespace: str) -> list[Json]:
-    """Legation's objects, with the Namespaces, Secrets and ConfigMaps around them. The Namespaces come first."""
+    """Legation's objects, with the Namespaces, Secrets and ConfigMaps around them.
+
+    The Namespaces come first. The installation's Secret comes last, so that a file that is cut short is refused.
+    """
 
     async def every(resource: resources.Resource, namespace: str = "") -> list[Json]:
         try:
@@ -46,6 +49,7 @@ async def collect(client: Client, own_namespace: str) -> list[Json]:
     for resource in (SECRETS, CONFIG_MAPS):
         found += [body for body in await every(resource, own_namespace) if _label(body, keys.MANAGED_BY) != "Helm"]
         found += [body for namespace in sorted(tenants) for body in await every(resource, namespace)]
+    found.sort(key=lambda body: _label(body, keys.COMPONENT) == "installation")
     return [_portable(body) for body in found if _is_kept(body)]
 
 
@@ -80,10 +84,12 @@ async def check_installation(client: Client, objects: Sequence[Json], own_namesp
     key = own_namespace, f"{release}-installation"
     found = [body for body in objects if body["kind"] == "Secret" and _label(body, keys.COMPONENT) == "installation"]
     if (saved := next((body for body in found if key_of(body) == key), None)) is None:
-        instead = (
-            f", but {'/'.join(key_of(found[0]))}; install under that release's name and namespace" if found else ""
+        if not found:
+            raise Failure(f"the backup has no Secret {'/'.join(key)}; it may be cut short")
+        raise Failure(
+            f"the backup has no Secret {'/'.join(key)}, but {'/'.join(key_of(found[0]))}; "
+            "install under that release's name and namespace"
         )
-        raise Failure(f"the backup has no Secret {'/'.join(key)}{instead}")
     if (present := await client.get(SECRETS, key)) and present["data"].get("id") != saved.get("data", {}).get("id"):
         raise Failure("this hub has an installation of its own, so it has run without hold; start on an empty hub")
 

@@ -42,7 +42,7 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[TargetTokens]:
         return target is not None and identities.must_be_revoked(target)
 
     def is_due_to_rotate(key: Key) -> bool:
-        """A fleet's rotations begin only as fast as they finish, so no status and no new Target waits behind them."""
+        """A fleet's rotations begin only as fast as they finish, so that a new Target does not wait behind them."""
         target, newest = cache.targets.get(key), plan.newest_minted(identities.secrets_of(key))
         if target is None or newest is None or newest.claims is None or newest.expired(hub.now()):
             return False

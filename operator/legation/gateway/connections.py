@@ -14,6 +14,8 @@ from prometheus_client import Counter
 
 MAX_CONNECTIONS = 12_000
 MAX_UNPROVEN = 1_000
+MAX_UPLOADS = 64
+_SMALL_BODY = 16 * 1024
 _OTHER_FILES = 2_000  # for the webhook, the API server, registries and clouds
 _HANDSHAKE_SECONDS = 10
 _DROPPED = Counter("legation_gateway_connections_dropped_total", "Connections that were closed to keep to the limit.")
@@ -53,6 +55,7 @@ class Connections:
         # In both, the one that has gone longest without an answer is first.
         self._unproven: dict[RequestHandler, _Connection] = {}
         self._proven: dict[RequestHandler, _Connection] = {}
+        self._uploading: dict[RequestHandler, _Connection] = {}
         self._tidy_at = 100
 
     async def accept(
@@ -79,13 +82,30 @@ class Connections:
                     connection.opening.cancel()
 
     @contextlib.contextmanager
+    def reading(self, handler: RequestHandler, size: int | None) -> Iterator[None]:
+        """A body is in memory before its signature can be checked, so only so many large ones may be on their way."""
+        if handler in self._unproven and (size is None or size > _SMALL_BODY):
+            if len(self._uploading) >= MAX_UPLOADS:
+                self._drop(self._uploading, 1)
+            self._uploading[handler] = self._unproven[handler]
+        try:
+            yield
+        finally:
+            self._uploading.pop(handler, None)
+
+    @contextlib.contextmanager
     def answering(self, handler: RequestHandler) -> Iterator[None]:
         """It is not dropped meanwhile. A stranger is refused at once, so only an agent's held poll stays in here."""
         connection = self._unproven.get(handler) or self._proven.get(handler)
+        was_proven = handler in self._proven
         if connection:
             connection.is_busy = True
         try:
             yield
+        except Exception:
+            if not was_proven and handler in self._proven:  # it was taken for a held poll
+                self._unproven[handler] = self._proven.pop(handler)
+            raise
         finally:
             if connection:
                 connection.is_busy = False

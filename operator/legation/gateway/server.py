@@ -77,7 +77,8 @@ class Gateway:
         action, limit = route.path.rpartition("/")[2], route.max_body
         try:
             async with asyncio.timeout(_READ_SECONDS):
-                body = await request.clone(client_max_size=limit).read()
+                with self._connections.reading(request.protocol, request.content_length):
+                    body = await request.clone(client_max_size=limit).read()
             with self._connections.answering(request.protocol):
                 status, answer = 200, await route.answer(_call_of(request, body))
             self._connections.note_proof(request.protocol)

@@ -50,7 +50,7 @@ class Controller:
     is_urgent: Callable[[Key], bool] = lambda key: False
     """Such a key is reconciled at once, on a worker of its own."""
     can_wait: Callable[[Key], bool] = lambda key: False
-    """Such a key lets the others of its group and namespace go first."""
+    """Such a key lets others of its group and namespace go first, but no more than ten in a row."""
     max_backoff: float = 30
     leader_only: bool = True
     runs_on_hold: bool = False

@@ -23,6 +23,7 @@ _FIRST_BACKOFF = 0.25
 _LONGEST_TIMER = 3600.0  # timers run on the monotonic clock, and deadlines on the wall clock, which may be stepped
 _URGENT_WORKERS = 64
 _BACKLOG = 20
+_MOST_PASSED_OVER = 10
 _PAUSE_FACTOR, _LONGEST_PAUSE = 4, 0.15  # by the time that a reconcile took, so one that made no call costs nothing
 
 Reconcile = Callable[[Key], Awaitable[datetime | None]]
@@ -75,6 +76,7 @@ class WorkQueue:
         self._turns: dict[str, dict[_Line, deque[Key]]] = {}  # by namespace, the next to go first
         self._busy_groups: Counter[Hashable] = Counter()
         self._busy_namespaces: Counter[str] = Counter()
+        self._passed_over: Counter[str] = Counter()  # turns in a row that went past a namespace's keys that can wait
         self._running: dict[Key, float] = {}
         self._again: set[Key] = set()
         self._backoffs: dict[Key, Backoff] = {}
@@ -134,6 +136,7 @@ class WorkQueue:
                 self._turns,
                 self._busy_groups,
                 self._busy_namespaces,
+                self._passed_over,
                 self._running,
                 self._again,
                 self._timers,
@@ -152,13 +155,18 @@ class WorkQueue:
                 lines[line] = keys  # its next turn comes last
             if lines:
                 self._turns[namespace] = lines
+            if not line.can_wait and any(other.can_wait for other in lines):
+                self._passed_over[namespace] += 1
+            else:
+                del self._passed_over[namespace]
             self._start(key, line.group)
 
     def _open_turns(self) -> Iterator[tuple[str, _Line]]:
         for namespace, lines in self._turns.items():
             if self._busy_namespaces[namespace] < self._namespace_workers:
                 for line in lines:
-                    is_next = not line.can_wait or _Line(line.group, can_wait=False) not in lines
+                    has_waited = self._passed_over[namespace] >= _MOST_PASSED_OVER
+                    is_next = not line.can_wait or has_waited or _Line(line.group, can_wait=False) not in lines
                     if is_next and self._busy_groups[line.group] < self._group_workers:
                         yield namespace, line
 
