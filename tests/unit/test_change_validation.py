@@ -85,6 +85,7 @@ FIELDS += ["secretName", "secretRef", "imagePullSecrets", "runAsUser", "procMoun
 
 @given(st.dictionaries(st.sampled_from(["spec", "metadata", "kind", "apiVersion", "data"]), anything(FIELDS, LEAVES)))
 @example({"spec": {"type": ["NodePort"], "": {"": {}}}})
+@example({"spec": {"runAsUser": {"spec": None}}})
 def test_any_json_is_passed_or_refused_and_what_passes_gives_an_object_no_privilege(patch):
     before = {"apiVersion": "v1", "kind": "Pod", "metadata": NAMED, "spec": {"containers": [{"name": "a"}]}}
     assert all(f'"{name}"' in json.dumps(patch) for name in validation.secrets_in(patch))

@@ -5,6 +5,7 @@ saving neither drops an occurrence nor repeats one, whichever fields hold a wild
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -100,9 +101,14 @@ class Schedule:
         return moment.astimezone(self.zone).replace(tzinfo=None, fold=0)
 
     def _instant(self, wall: datetime) -> datetime:
-        while self._wall(instant := wall.replace(tzinfo=self.zone).astimezone(UTC)) != wall:
-            wall += _MINUTE  # the clocks skip this minute
-        return instant
+        """A time that the clocks skip, by up to a whole day, happens at the first minute that they show again."""
+
+        def is_shown(minutes: int) -> bool:
+            later = wall + minutes * _MINUTE
+            return self._wall(later.replace(tzinfo=self.zone).astimezone(UTC)) == later
+
+        skipped = 0 if is_shown(0) else bisect_left(range(24 * 60 + 1), True, key=is_shown)
+        return (wall + skipped * _MINUTE).replace(tzinfo=self.zone).astimezone(UTC)
 
 
 def _split_at_sunday(days: re.Match[str]) -> str:

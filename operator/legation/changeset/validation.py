@@ -29,7 +29,7 @@ def _unconfined(value: Any) -> bool:
 
 
 def _root(value: Any) -> bool:
-    return value is not None and not value
+    return value is not None and not (isinstance(value, int) and value)
 
 
 _POWERS: dict[str, Callable[[Any], bool]] = {
