@@ -267,6 +267,11 @@ class Target(WithAgent):
         return self.status.delivery.of(release) if self.status.delivery else None
 
     @property
+    def inspectable(self) -> tuple[str, ...]:
+        """The namespaces in which its agent last said that it answers inspections."""
+        return self.status.abilities.inspect if self.status.abilities else ()
+
+    @property
     def registry_key(self) -> Key | None:
         ref = self.spec.render_registry_ref
         return ref.key(self.metadata.namespace) if ref else None

@@ -12,7 +12,6 @@ from legation.kube.remote import Remote
 
 Purpose = Literal["changer", "reader", "restarter"]
 _RBAC = "rbac.authorization.k8s.io"
-_SELF = resources.Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
 _ELSEWHERE = ("", "default", "kube-system", "flux-system")
 _MOST_NAMESPACES = 200
 
@@ -42,20 +41,13 @@ def manifests(purpose: Purpose, name: str, home: str, namespaces: Sequence[str])
     ]
 
 
-async def may(cluster: Remote, verb: str, group: str, resource: str, namespace: str) -> bool:
-    plural, _, subresource = resource.partition("/")
-    asked = {"verb": verb, "group": group, "resource": plural, "subresource": subresource, "namespace": namespace}
-    review = await cluster.request("POST", _SELF.path(), _SELF.typed({"spec": {"resourceAttributes": asked}}))
-    return review.get("status", {}).get("allowed") is True
-
-
 async def abilities(cluster: Remote, namespace: str) -> dict[str, list[str]]:
     """For each verb, the kinds that it may be used on."""
     return {
         verb: [
             kind
             for kind, (version, plural) in KINDS.items()
-            if await may(cluster, verb, version.rpartition("/")[0], plural, namespace)
+            if await cluster.may(verb, version.rpartition("/")[0], plural, namespace)
         ]
         for verb in ("get", "create", "patch", "delete")
     }
@@ -86,7 +78,7 @@ async def excesses(cluster: Remote, namespaces: Sequence[str]) -> AsyncIterator[
     ):
         found = []
         for place in places:
-            if any([await may(cluster, *question, place) for question in questions]):
+            if any([await cluster.may(*question, place) for question in questions]):
                 found.append(place or "every namespace")
                 if not place:
                     break

@@ -78,7 +78,7 @@ def _command(verb: str) -> Callable[..., None]:
 
 def _only_namespace(target: "Target") -> str:
     """For an agent that allows none, the hub says why."""
-    allowed = target.status.abilities.inspect if target.status.abilities else ()
+    allowed = target.inspectable
     if len(allowed) > 1:
         raise Failure(f"name a namespace with --in; the agent allows {', '.join(allowed)}")
     return next(iter(allowed), "default")

@@ -52,8 +52,7 @@ class Inspector:
         except ValidationError as error:
             first = error.errors()[0]
             raise Failure(f"the request's {first['loc'][0]} is not valid: {first['msg']}") from None
-        abilities = self._target.status.abilities
-        check(spec, abilities.inspect or None if abilities else None)
+        check(spec, self._target.inspectable or None)
         body = _INSPECTIONS.typed({"metadata": {"generateName": f"{names.shorten(name, 40)}-"}, "spec": spec.wire()})
         try:
             return await self._client.request("POST", _INSPECTIONS.path(namespace), body, warn=self._warn)

@@ -22,7 +22,7 @@ _MOST_PODS, _MOST_EVENTS, _LOG_LINES = 200, 100, 500
 
 async def _show(view: View, form: Form) -> Json:
     target = await named(view, Target, form)
-    allowed = target.status.abilities.inspect if target.status.abilities else ()
+    allowed = target.inspectable
     place, pod = form.get("in") or next(iter(allowed), "default"), form.get("pod", "")
     if not re.fullmatch(rf"{LABEL}/({LABEL}(\.{LABEL})*)?", f"{place}/{pod}"):
         raise Failure("that is not the name of a namespace and a pod")

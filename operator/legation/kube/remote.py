@@ -9,7 +9,7 @@ import orjson
 
 from legation import net, tls
 from legation.kube.client import ApiError, refusal
-from legation.kube.resources import Json
+from legation.kube.resources import SELF_ACCESS_REVIEWS, Json
 
 _MAX_ANSWER = 3 << 20
 _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=8)
@@ -85,6 +85,14 @@ class Remote:
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise self._no_answer(error) from None
         return answer
+
+    async def may(self, verb: str, group: str, resource: str, namespace: str) -> bool:
+        """Whether the cluster says that this token may do that."""
+        plural, _, subresource = resource.partition("/")
+        asked = {"verb": verb, "group": group, "resource": plural, "subresource": subresource, "namespace": namespace}
+        body = SELF_ACCESS_REVIEWS.typed({"spec": {"resourceAttributes": asked}})
+        review = await self.request("POST", SELF_ACCESS_REVIEWS.path(), body)
+        return review.get("status", {}).get("allowed") is True
 
     def _no_answer(self, error: Exception) -> ApiError:
         return ApiError(0, f"no answer from the API server at {self._server}: {str(error) or 'timed out'}")

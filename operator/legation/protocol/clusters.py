@@ -15,7 +15,7 @@ Action = Literal["poll", "change", "inspection"]
 _Id = Annotated[str, Field(pattern="^[0-9a-f]{24}$")]
 
 
-def path(agent_id: str, action: str) -> str:
+def path(agent_id: str, action: Action) -> str:
     return f"/v1/clusters/{agent_id}/{action}"
 
 

@@ -10,12 +10,10 @@ from legation.api.base import LABEL, Key
 from legation.api.login import Login
 from legation.api.report import MAX_NAMESPACES
 from legation.errors import Failure
-from legation.kube import resources
 from legation.kube.client import Client
 from legation.kube.remote import Remote
 
 _TOKEN_LIFETIME = timedelta(minutes=30)  # longer than any change takes
-_REVIEWS = resources.Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
 _REUSE_SECONDS = 300
 
 
@@ -52,14 +50,10 @@ class Account:
 
     async def why_unbound(self, namespace: str) -> str | None:
         """Every role of the chart's may get Deployments, so the lack of that means that none is bound."""
-        asked = {"verb": "get", "group": "apps", "resource": "deployments", "namespace": namespace}
         login = await self.login()
         async with Remote(login.server, login.ca, login.token) as cluster:
-            review = await cluster.request(
-                "POST", _REVIEWS.path(), _REVIEWS.typed({"spec": {"resourceAttributes": asked}})
-            )
-        if review["status"].get("allowed"):
-            return None
+            if await cluster.may("get", "apps", "deployments", namespace):
+                return None
         return (
             f"ServiceAccount {'/'.join(self._key)} has no rights in the namespace {namespace}, which did not exist "
             "when the agent's chart was last applied. Once it does, `legation rotate target` applies that again"
