@@ -1,19 +1,22 @@
 """What an inspection may read, its sealed answer, and how the CLI shares its arguments with kubectl."""
 
 import zlib
+from unittest.mock import AsyncMock
 
 import pytest
 import typer
 from hypothesis import given
 from hypothesis import strategies as st
 
+from legation.agent.abilities.changes import Changes
+from legation.agent.abilities.inspections import Inspections
 from legation.api.change import StepResult
 from legation.api.inspection import TargetInspectionSpec
 from legation.changes.records import ChangeRecord
 from legation.cli.main import app
 from legation.errors import Failure
 from legation.protocol import inspection, sealing
-from legation.protocol.changes import Journal
+from legation.protocol.changes import Journal, Task
 from legation.protocol.inspection import Answer, NotInspectableError
 
 SHOP = "/api/v1/namespaces/shop"
@@ -108,3 +111,18 @@ def test_a_journal_that_arrives_late_takes_nothing_back():
     record = ChangeRecord(id="a", change=("a", "b"), target=("a", "c"), journal=journal("Applied", "Started"))
     assert record.with_journal(journal("Started", "NotRun"), None) == record
     assert record.with_journal(journal("Applied", "Applied"), None).journal == journal("Applied", "Applied")
+
+
+@pytest.mark.parametrize("path", [f"{SHOP}/secrets", "/api/v1/namespaces/kube-system/pods"])
+async def test_the_agent_refuses_by_itself_a_read_that_the_hub_has_let_through(path):
+    key, account = sealing.new_key(), AsyncMock(namespaces=("shop",))
+    request = TargetInspectionSpec(target_ref={"name": "a"}, path=path, recipient=sealing.recipient_of(key))
+    answer = Answer.unseal((await Inspections(account).answer("a" * 24, request)).answer, key, "a" * 24)
+    assert answer.status == 403 and b"the agent refuses it" in answer.body and not account.login.called
+
+
+async def test_the_agent_screens_by_itself_a_change_that_the_hub_has_let_through():
+    patch = {"kind": "Pod", "namespace": "shop", "name": "a", "patch": {"spec": {"hostPID": True}}}
+    task = Task(stage="Apply", target=("a", "b"), namespaces=["shop"], steps=[{"patch": patch}])
+    with pytest.raises(Failure, match=r"The agent refuses it: .*hostPID"):
+        await Changes(AsyncMock(namespaces=("shop",)), restart_and_scale_only=False).login_for("a", task, None)
