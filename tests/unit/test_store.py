@@ -17,3 +17,17 @@ def test_an_index_has_each_object_in_its_present_group_whatever_the_groups_size(
         groups["n", str(number)] = group
         for one in "ab":
             assert index.keys(one) == sorted(key for key, found in groups.items() if found == one)
+            assert index.count(one) == list(groups.values()).count(one)
+
+
+def test_the_answer_to_a_write_is_parsed_only_if_the_watch_has_not_brought_that_very_version():
+    store = Store(None, CONFIG_MAPS, dict)
+
+    def body(uid, version):
+        return {"metadata": {"namespace": "n", "name": "one", "uid": uid, "resourceVersion": version}}
+
+    cached = store.update(body("a", "5"))
+    assert store.update(body("a", "5")) is cached
+    assert store.update(body("a", "4")) == body("a", "4")
+    assert store.update(body("b", "5")) == body("b", "5")
+    assert store["n", "one"] is cached

@@ -15,6 +15,7 @@ from legation.hub.child import Child
 from legation.hub.context import Hub
 from legation.hub.reports import ReportSummary
 from legation.hub.resources import resource_of
+from legation.hub.secret_store import RECORD_COMPONENTS
 from legation.kube import resources
 from legation.kube.client import ApiError
 from legation.kube.informer import Informer
@@ -24,8 +25,7 @@ from legation.reasons import Reason
 C = TypeVar("C", bound=Child)
 
 # By exclusion, so that a token's Secret is still found and revoked if somebody has changed its component label.
-_RECORDS = ("run", "host", "change", "delivery", "rollout", "revision")
-_OTHER_SECRETS = ",".join(["run-content", "spire-clusters", "worker", *(f"{noun}-record" for noun in _RECORDS)])
+_OTHER_SECRETS = ",".join(["run-content", "spire-clusters", "worker", "delivery-record", *RECORD_COMPONENTS])
 TOKEN_SECRETS = f"{keys.OURS},{keys.COMPONENT} notin ({_OTHER_SECRETS})"
 
 

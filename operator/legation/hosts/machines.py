@@ -178,7 +178,7 @@ class Machines:
             message = f"The agent was not online within {times.format_duration(self._timeout)}: {cause}"
             await self._fail(record, Reason.START_TIMEOUT, message, now)
             return None
-        others = len(self._starting.keys(machine.template.account.place)) - 1
+        others = self._starting.count(machine.template.account.place) - 1
         if later := self._must_wait_to_look(machine, now, min(others * _LOOK_SPACING, _RAREST_LOOK)):
             return min(later, since + self._timeout)
         instance = await self._find(record, machine)

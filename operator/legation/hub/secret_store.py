@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar, get_args
 
 from legation.api import keys
 from legation.api.base import Json, Key, Model
@@ -14,6 +14,9 @@ from legation.kube.conflicts import retry_on_conflict
 
 M = TypeVar("M", bound=Model)
 
+Noun = Literal["run", "host", "change", "rollout", "revision"]
+RECORD_COMPONENTS = tuple(f"{noun}-record" for noun in get_args(Noun))
+
 
 @dataclass(frozen=True)
 class Stored(Generic[M]):
@@ -23,7 +26,7 @@ class Stored(Generic[M]):
 
 
 class SecretStore(Generic[M]):
-    def __init__(self, cache: Cache, noun: str, format: Format[M]) -> None:
+    def __init__(self, cache: Cache, noun: Noun, format: Format[M]) -> None:
         """Each is named `legation-<noun>-<id>`."""
         self._namespace, self._noun, self._format = cache.namespace, noun, format
 

@@ -3,10 +3,12 @@
 import contextlib
 import gc
 import re
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable
+from typing import Any, TypeVar
 
 import orjson
+
+T = TypeVar("T")
 
 _MARKS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([\]}])')
 _DEEPEST = 200
@@ -22,10 +24,7 @@ def parse(content: bytes) -> Any:
 
 def parse_shallow(content: bytes) -> Any:
     """Like `parse`, for a caller that goes through the result by recursion. It is under 255 deep."""
-    with contextlib.suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
-        orjson.dumps(parsed := orjson.loads(content))  # which shows that, far sooner than `_cut` could
-        return parsed
-    return orjson.loads(_cut(content))
+    return _shallow(content, _unchanged)
 
 
 async def lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -45,18 +44,24 @@ def pruned(event: bytes) -> bytes:
         return event
     gc.disable()  # none of the parsed objects outlives this, and collecting them would nearly double its time
     try:
-        return _without_spec_fields(event)
+        return _shallow(event, _without_spec_fields)
     finally:
         gc.enable()
 
 
-def _without_spec_fields(event: bytes) -> bytes:
-    with contextlib.suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):  # either, if it is too deep
-        return _dumped_without_spec_fields(orjson.loads(event))
-    return _dumped_without_spec_fields(orjson.loads(_cut(event)))
+def _shallow(content: bytes, finish: Callable[[Any], T]) -> T:
+    """`finish` dumps what was parsed. That fails if it is too deep, far sooner than `_cut` could tell."""
+    with contextlib.suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return finish(orjson.loads(content))
+    return finish(orjson.loads(_cut(content)))
 
 
-def _dumped_without_spec_fields(parsed: Any) -> bytes:
+def _unchanged(parsed: Any) -> Any:
+    orjson.dumps(parsed)
+    return parsed
+
+
+def _without_spec_fields(parsed: Any) -> bytes:
     for entry in parsed["object"]["metadata"].get("managedFields", ()):
         if isinstance(fields := entry.get("fieldsV1"), dict):
             fields.pop("f:spec", None)

@@ -36,6 +36,9 @@ class Index(Generic[T]):
     def keys(self, group: Hashable) -> list[Key]:
         return sorted(self._groups.get(group, ()))
 
+    def count(self, group: Hashable) -> int:
+        return len(self._groups.get(group, ()))
+
     def update(self, key: Key, old: T | None, new: T | None) -> None:
         if old is not None and (group := self._group_of(old)) is not None:
             self._remove(group, key)
@@ -105,10 +108,7 @@ class Store(Generic[T]):
         self._listeners.append(listener)
 
     async def create(self, body: Json) -> T:
-        made = await self.client.create(self.resource, body)
-        meta, entry = made["metadata"], self._entries.get(key_of(made))
-        is_here = entry and (entry.version, entry.uid) == (int(meta["resourceVersion"]), meta["uid"])
-        return entry.value if entry and is_here else self.update(made)  # the watch may have been quicker
+        return self.update(await self.client.create(self.resource, body))
 
     async def patch(self, key: Key, uid: str, patch: Json) -> T:
         """Merge `patch` into the object with this UID, and never into one that was recreated with the same name."""
@@ -131,10 +131,12 @@ class Store(Generic[T]):
     def update(self, body: Json) -> T:
         """Take in an object that came from the API server by another way than the watch."""
         key, meta = key_of(body), body["metadata"]
-        is_newer = int(meta["resourceVersion"]) > self._seen and self._is_newer(body)
-        if is_newer:
+        if (version := int(meta["resourceVersion"])) > self._seen and self._is_newer(body):
             self._put(body)
-        return self[key] if key in self._entries and (is_newer or key in self.unreadable) else self.parse(body)
+        entry = self._entries.get(key)
+        if entry and ((entry.version, entry.uid) == (version, meta["uid"]) or key in self.unreadable):
+            return entry.value
+        return self.parse(body)
 
     def _is_newer(self, body: Json) -> bool:
         meta, entry = body["metadata"], self._entries.get(key_of(body))
