@@ -48,7 +48,7 @@ def test_a_missing_empty_or_cut_file_keeps_the_last_good_ca_and_is_logged_once(s
     assert settings.refresh(at_once=True)
 
 
-def test_who_is_behind(settings, file):
+async def test_who_is_behind(settings, file):
     hub, calls, versions = Hub(None, "solar", "system", times.now), [], count(1)
     targets, reports, clusters = hub.cache.targets, hub.cache.reports, Clusters(hub)
     hub.results.hub_digest.set(settings.digest)
@@ -62,21 +62,21 @@ def test_who_is_behind(settings, file):
         store.update({"metadata": metadata | {"annotations": dict(annotations)}, "spec": spec})
         return bool(calls)
 
-    def standing():
-        return {name: current for (_, name), current in clusters.up_to_date()}
+    async def standing():
+        return {name: current async for (_, name), current in clusters.up_to_date()}
 
     heard = {"lastReportTime": "2020-01-01T00:00:00Z"}
     assert not any(put(store, name) for name in ("silent", "old", "new") for store in (targets, reports))
     assert put(reports, "old", **heard)
     assert put(reports, "new", **heard, hubDigest=settings.digest)
     assert not put(reports, "new", lastReportTime="2020-01-01T00:01:00Z", hubDigest=settings.digest)
-    assert standing() == {"old": False, "new": True}
+    assert await standing() == {"old": False, "new": True}
     assert put(targets, "old", {keys.CREDENTIAL: "revoked"})
-    assert standing() == {"new": True}
+    assert await standing() == {"new": True}
     assert HubAccess.load("https://other.example.com", file, "1h").digest != settings.digest
     file.write_bytes(BOTH)
     settings.refresh(at_once=True)
     hub.results.hub_digest.set(settings.digest)
-    assert standing() == {"new": False}
+    assert await standing() == {"new": False}
     hub.results.hub_digest.set(None)
-    assert standing() == {}
+    assert await standing() == {}

@@ -30,13 +30,14 @@ class Server:
     def __init__(self):
         self.items, self.version = [thing(5)], 5
         self.events, self.watches, self.missed = asyncio.Queue(), [], []
-        self.silent, self.lists = False, 0
+        self.silent, self.lists, self.whole_lists = False, 0, 0
 
     async def answer(self, request):
         if request.method == "DELETE":
             return web.json_response({"kind": "Status"})
         if "watch" not in request.query:
             self.lists += 1
+            self.whole_lists += "PartialObjectMetadata" not in request.headers["Accept"]
             return web.json_response({"metadata": {"resourceVersion": str(self.version)}, "items": self.items})
         self.watches.append(request.query["resourceVersion"])
         stream = web.StreamResponse()
@@ -241,9 +242,39 @@ async def test_a_silent_watch_is_compared_with_a_list(monkeypatch):
 
 async def test_many_objects_are_listed_again_only_once_a_short_watch_shows_a_change(monkeypatch):
     monkeypatch.setattr(informer_module, "WATCH_SECONDS", 0.05)
-    monkeypatch.setattr(handler_informer, "METADATA_PAGE", 0)
+    monkeypatch.setattr(informer_module, "MANY_OBJECTS", 0)
     async with scripted(HandlerInformer) as (server, store):
         await until(lambda: len(server.watches) > 2)
         assert (server.lists, set(server.watches)) == (2, {"5"})
         server.items, server.version, server.missed = [thing(7)], 7, [{"type": "MODIFIED", "object": thing(7)}]
         await until(lambda: store[KEY] == 7)
+
+
+@pytest.fixture
+def verifying(monkeypatch):
+    monkeypatch.setattr(informer_module, "_VERIFY_SECONDS", (0.01, 0.02))
+    monkeypatch.setattr(informer_module, "_BETWEEN_PAGES", 0)
+    monkeypatch.setattr(informer_module, "WATCH_SECONDS", 1)  # which the scripted server ends at once
+
+
+@pytest.mark.parametrize(
+    ("items", "expected"),
+    [([thing(7)], [7]), ([], []), ([thing(5), thing(6, "b", "u2")], [5, 6]), ([thing(2)], [2])],
+    ids=["changed", "deleted", "added", "etcd restored"],
+)
+async def test_many_objects_are_listed_again_only_if_the_watch_has_missed_something(
+    verifying, monkeypatch, items, expected
+):
+    monkeypatch.setattr(informer_module, "MANY_OBJECTS", 0)
+    async with scripted(Informer) as (server, store):
+        await until(lambda: server.lists > 3)
+        assert server.whole_lists == 1
+        server.items, server.version = items, 9
+        await until(lambda: list(store) == expected)
+
+
+async def test_few_objects_are_listed_again_now_and_then(verifying):
+    async with scripted(Informer) as (server, store):
+        server.items, server.version = [thing(7)], 7
+        await until(lambda: store[KEY] == 7)
+        assert server.lists == server.whole_lists

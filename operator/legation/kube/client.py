@@ -26,8 +26,7 @@ FIELD_MANAGER = "legation"
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 WATCH_GRACE = 10  # a watch that outlives its end by this much has stalled
 _PAGE = 200  # every kind is listed at once at start-up, and a parsed page is about 10 kB an object
-METADATA_PAGE = 500
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 _REQUESTS = Counter("legation_api_requests_total", "Requests to the Kubernetes API server.", ["method", "code"])
 
@@ -105,24 +104,15 @@ class Client:
                 return None
             raise
 
-    async def pages(self, resource: Resource, namespace: str = "", **selectors: str) -> AsyncIterator[Json]:
+    async def pages(
+        self, resource: Resource, namespace: str = "", accept: str = "application/json", **selectors: str
+    ) -> AsyncIterator[Json]:
         query = {**selectors, "limit": str(_PAGE)}
         while True:
-            page = await self.request("GET", resource.path(namespace), query=query)
+            page = await self.request("GET", resource.path(namespace), query=query, accept=accept)
             yield page
             if not (more := page["metadata"].get("continue")):
                 return
-            query["continue"] = more
-
-    async def versions(self, resource: Resource) -> tuple[int, dict[Key, tuple[str, int]]]:
-        """The resourceVersion of a list of metadata, and each object's UID and resourceVersion in it."""
-        query, found = {"limit": str(METADATA_PAGE)}, {}
-        while True:
-            page = await self.request("GET", resource.path(), query=query, accept=_METADATA_ONLY)
-            for item in page["items"] or ():
-                found[key_of(item)] = item["metadata"]["uid"], int(item["metadata"]["resourceVersion"])
-            if not (more := page["metadata"].get("continue")):
-                return int(page["metadata"]["resourceVersion"]), found
             query["continue"] = more
 
     async def list(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Json]:

@@ -11,7 +11,7 @@ from contextlib import aclosing
 from time import monotonic
 
 from legation.kube import informer
-from legation.kube.client import METADATA_PAGE, ApiError, Client
+from legation.kube.client import ApiError, Client
 from legation.kube.informer import Informer
 from legation.kube.resources import Json, Resource, key_of
 from legation.kube.store import Fallback, T
@@ -55,11 +55,13 @@ class HandlerInformer(Informer[T]):
                 async with self._until_interrupted():
                     await asyncio.sleep(due - monotonic())
                 return
-            if not self._relisted_at and len(self._entries) > METADATA_PAGE and await self._is_unchanged():
+            if not self._relisted_at and len(self._entries) > informer.MANY_OBJECTS and await self._is_unchanged():
                 self.confirmed_at = monotonic()
                 return
         waiting, events, relisted_at = len(self._catching_up), self._events, self._relisted_at
-        if await self._is_behind():
+        self._compared = None  # also if the list fails
+        self._compared = await self._compare()
+        if self._compared is None:
             await self._list()
             if relisted_at is None and not after_failure:
                 asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._check_for_stall, events)
@@ -82,20 +84,6 @@ class HandlerInformer(Informer[T]):
                 raise
             return False
         return True
-
-    async def _is_behind(self) -> bool:
-        before, self._compared = dict(self._entries), None
-        version, listed = await self.client.versions(self.resource)
-        for key, (uid, found) in listed.items():
-            entry = self._entries.get(key)
-            if uid not in self._deleted and (entry.version < found if entry else key not in self.unreadable):
-                return True
-        # An entry that is newer than the whole list is from before etcd was restored.
-        unchanged = ((key, entry) for key, entry in before.items() if self._entries.get(key) is entry)
-        if any(key not in listed or entry.version > version for key, entry in unchanged):
-            return True
-        self._compared = version
-        return False
 
     def _check_for_stall(self, events: int) -> None:
         if self._events == events:

@@ -8,14 +8,16 @@ from collections.abc import AsyncIterator, Callable
 from time import monotonic
 
 from legation.backoff import Backoff
-from legation.kube.client import ApiError, Client
+from legation.kube.client import METADATA_ONLY, ApiError, Client
 from legation.kube.resources import Json, Key, Resource, key_of
 from legation.kube.store import Entry, Fallback, Store, T
 
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 30
-_RELIST_SECONDS = 900, 1800  # spread out, since all kinds at once would be a burst for the API server
+MANY_OBJECTS = 500  # listing more than this is felt by the API server's other clients
+_VERIFY_SECONDS = 900, 1800  # spread out, since all kinds at once would be a burst for the API server
+_BETWEEN_PAGES = 0.5
 _JUST_LISTED_SECONDS = 1
 
 
@@ -40,6 +42,7 @@ class Informer(Store[T]):
         self._namespace = namespace
         self._selectors = selectors
         self._listed_at = float("-inf")
+        self._must_list = True
         self._catching_up: list[asyncio.Event] = []  # one for each caller of `catch_up`
         self._interruptible: asyncio.Timeout | None = None
 
@@ -60,24 +63,63 @@ class Informer(Store[T]):
 
     async def run(self, *, empty_on: int | None = None) -> None:
         """Run for ever. While the API server answers with the status `empty_on`, there are no objects."""
-        backoff, relist_at = Backoff(0.2, 5), 0.0
+        self._must_list = True
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._verify())
+            await self._list_and_follow(empty_on)
+
+    async def _list_and_follow(self, empty_on: int | None) -> None:
+        backoff = Backoff(0.2, 5)
         while True:
             try:
-                if monotonic() >= relist_at:
+                if self._must_list:
                     await self._list()
-                    relist_at, self.list_failure = monotonic() + random.uniform(*_RELIST_SECONDS), None
+                    self._must_list, self.list_failure = False, None
                 await self._follow(after_failure=backoff.is_active)
                 backoff.reset()
             except ApiError as error:
-                if monotonic() >= relist_at:
+                if self._must_list:
                     self.list_failure = error
                 if error.status != 0:
-                    relist_at = 0.0
+                    self._must_list = True
                 if error.status == empty_on:
                     self._finish_list(dict(self._entries), set())
                 if error.status != 410 and not error.status == empty_on == 404:
                     log.warning("Watching %s: %s", self.resource.plural, error)
                 await asyncio.sleep(backoff.next())
+
+    async def _verify(self) -> None:
+        """A watch can miss a change. Few objects are listed again, and many are first compared, at a slow pace."""
+        while True:
+            await asyncio.sleep(random.uniform(*_VERIFY_SECONDS))
+            # Only a list reads an unreadable object again, and empties `_deleted`.
+            if len(self._entries) > MANY_OBJECTS >= len(self._deleted) and not self.unreadable:
+                with contextlib.suppress(ApiError):
+                    if await self._compare(_BETWEEN_PAGES) is not None:
+                        continue
+            self._must_list = True
+
+    async def _compare(self, pause: float = 0) -> int | None:
+        """The resourceVersion of a list of metadata, or None if the store lacks something of what that shows."""
+        unlisted, deleted_before, version = dict(self._entries), set(self._deleted), 0
+        differing: list[tuple[Key, Entry[T] | None, str, int]] = []
+        async for page in self.client.pages(self.resource, self._namespace, METADATA_ONLY, **self._selectors):
+            version = int(page["metadata"]["resourceVersion"])
+            for item in page["items"] or ():
+                key, uid, found = key_of(item), item["metadata"]["uid"], int(item["metadata"]["resourceVersion"])
+                if (before := unlisted.pop(key, None)) is None or (before.uid, before.version) != (uid, found):
+                    differing.append((key, before, uid, found))
+            await asyncio.sleep(pause)
+
+        def has_caught_up(key: Key, before: Entry[T] | None, uid: str, found: int) -> bool:
+            """Versions run backwards when etcd is restored, so a higher one counts only if it has come meanwhile."""
+            if uid in self._deleted:
+                return uid not in deleted_before
+            entry = self._entries.get(key)
+            return entry is not before and entry.version >= found if entry else key in self.unreadable
+
+        keeps_a_deleted_one = any(self._entries.get(key) is entry for key, entry in unlisted.items())
+        return version if all(has_caught_up(*one) for one in differing) and not keeps_a_deleted_one else None
 
     async def _list(self) -> None:
         before, listed, deleted_before = dict(self._entries), set(), set(self._deleted)

@@ -1,6 +1,7 @@
 """Which Targets' agents do not use the hub's present address and CA yet."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import AsyncIterator
 from typing import Any
 
 from legation.api.base import Key
@@ -9,6 +10,8 @@ from legation.hub.context import Hub
 from legation.hub.reports import ReportSummary
 from legation.kube.controller import Watch
 
+_AT_A_TIME = 500
+
 
 class Clusters:
     def __init__(self, hub: Hub) -> None:
@@ -16,13 +19,15 @@ class Clusters:
         self._reports = hub.cache.reports
         self._hub_digest = hub.results.hub_digest
 
-    def up_to_date(self) -> Iterator[tuple[Key, bool]]:
+    async def up_to_date(self) -> AsyncIterator[tuple[Key, bool]]:
         """Each Target whose agent has reported, and whether it uses the present address and CA."""
         if (present := self._hub_digest.value) is None:
             return
-        for key in sorted(self._reports.keys()):
-            if _counts(self._targets.get(key)) and (used := _in_use(self._reports[key])) is not None:
+        for number, key in enumerate(self._reports.keys(), 1):
+            if (used := _in_use(self._reports.get(key))) is not None and _counts(self._targets.get(key)):
                 yield key, used == present
+            if number % _AT_A_TIME == 0:
+                await asyncio.sleep(0)  # so that a large fleet holds up no revocation
 
     def watches(self, key: Key, delay: float) -> list[Watch[Any]]:
         """For a controller that reconciles `key` when the answer may differ, and not at a plain heartbeat."""

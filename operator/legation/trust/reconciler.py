@@ -9,6 +9,7 @@ Always holds: a rotation takes its next step only once every live agent has ackn
 
 from collections import Counter
 from datetime import datetime, timedelta
+from heapq import nsmallest
 
 from prometheus_client import Gauge
 
@@ -51,7 +52,7 @@ class TrustReconciler:
         subject = store.get(key) or await store.create({"metadata": {"name": key[1]}})
         lags: Lags = {
             ("Target", "/".join(target)): None if current else Lag("It uses another address or CA of the hub.")
-            for target, current in self._clusters.up_to_date()
+            async for target, current in self._clusters.up_to_date()
         }
         try:
             await self._repin(subject)
@@ -146,8 +147,7 @@ class TrustReconciler:
                 why=lag.why,
                 needs_recreate=lag.needs_recreate,
             )
-            for (kind, name), lag in sorted(lags.items(), key=lambda item: item[0])
-            if lag is not None
+            for (kind, name), lag in nsmallest(MAX_SHOWN, ((who, lag) for who, lag in lags.items() if lag))
         ]
         hosts, clusters = _counts(lags, "AgentHost"), _counts(lags, "Target")
         for phase in PHASES:
@@ -165,7 +165,7 @@ class TrustReconciler:
             phase_since=state.since,
             agents=hosts,
             clusters=clusters,
-            behind=tuple(behind[:MAX_SHOWN]),
+            behind=tuple(behind),
             waiting_for=tuple(_awaited(subject, lags)[:MAX_SHOWN]) if state.phase != "Stable" else (),
             **fields,
         )
