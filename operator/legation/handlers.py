@@ -68,7 +68,7 @@ async def watch(cache: Cache, on_signal: Callable[[], object]) -> None:
     settings, backoff = kopf_runtime.new_settings(), Backoff(0.2, 5)
     settings.watching.server_timeout = informer.WATCH_SECONDS
     settings.watching.client_timeout = informer.WATCH_SECONDS + WATCH_GRACE
-    settings.watching.chunk_size = 200
+    settings.watching.chunk_size = 1  # enough for the informer to learn that Kopf has listed
     settings.queueing.idle_timeout = 0.1  # until then Kopf keeps a task for each object
     informers = (cache.targets, cache.reports, cache.releases, cache.hosts)
     while True:

@@ -30,9 +30,9 @@ def standby(hub):
         env["KUBERNETES_SERVICE_PORT"] = str(wire.port)
         hub.processes.start("operator-standby", command, env, cwd=hub.pods / "operator-standby")
         try:
-            # Its list of metadata follows Kopf's first list, and would find the changes before the handover does.
-            eventually(lambda: any(path.endswith("/targets?limit=500") for path in requests))
-            yield wire, ports["http"]
+            # Its second list follows Kopf's, and would find the changes before the handover does.
+            eventually(lambda: sum(path.endswith("/targets?limit=200") for path in requests) > 1)
+            yield wire, ports["http"], requests
         finally:
             hub.processes.stop("operator-standby")
             loop.run(wire.close())
@@ -43,8 +43,11 @@ def test_a_new_leader_whose_watch_has_stalled_sees_what_it_missed_and_replaces_t
         return [path for path in list(wire.watches) if "/targets?" in path]
 
     tokens = {name: world.target(name) for name in ("rotated", "missed", "later")}
-    with standby(hub) as (wire, port):
+    with standby(hub) as (wire, port, requests):
         wire.watches.update(dict.fromkeys(eventually(on_targets), True))
+        # Kopf has begun to watch without going through the fleet, for which a revocation would have to wait.
+        assert [path.partition("?")[2] for path in requests if "/targets?" in path].count("limit=1") == 1
+        assert not any("/targets?" in path and "continue=" in path for path in requests)
         world.api.annotate("Target", "rotated", "rotate-agent-credential", "once")
         world.token("rotated", 2)
         hub.processes.find("operator").suspend()

@@ -96,7 +96,6 @@ async def rig():
 async def handled(monkeypatch):
     """An informer whose events come from a handler, which here is the test."""
     monkeypatch.setattr(informer_module, "_JUST_LISTED_SECONDS", 0)
-    monkeypatch.setattr(handler_informer, "_SETTLE_SECONDS", 0.01)
     monkeypatch.setattr(handler_informer, "_GRACE_SECONDS", 0.05)
     async with scripted(HandlerInformer) as pair:
         yield pair
@@ -206,11 +205,14 @@ async def test_a_deletion_counts_even_if_a_later_list_has_come_first(handled):
     assert store.keys() == []
 
 
-async def test_a_deletion_that_kopf_lost_is_pruned_once_it_has_listed_again(handled):
+@pytest.mark.parametrize("rest", [[], [thing(7)]], ids=["deleted", "changed"])
+async def test_what_kopfs_list_leaves_out_is_made_up_at_once(handled, rest):
     server, store = handled
-    server.items, server.version = [thing(8, "b", "u2")], 8
+    server.items, server.version, announced = [thing(8, "b", "u2"), *rest], 8, []
+    store.listen_to_events(lambda body, _: announced.append(body))
     store.handle(None, server.items[0])
-    await until(lambda: store.keys() == [("n", "b")])
+    await until(lambda: sorted(store) == [*(one["v"] for one in rest), 8])
+    assert all(one in announced for one in rest)
     await asyncio.sleep(0.1)
     assert not store.stalled.is_set()
 

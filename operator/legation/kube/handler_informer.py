@@ -1,8 +1,8 @@
 """An Informer whose watch is Kopf's: the events come from a handler, and the lists are its own.
 
-Kopf does not say when its list is complete, loses deletions when it lists again, hides bookmarks from handlers, and
-keeps events in order only within one object. So this informer's own list is the start-up barrier. Later it compares a
-list of metadata with the cache: when Kopf has listed again, when no event has come for a while, and for a new leader.
+Kopf's lists are slow and lose deletions, so each is cut short after one object. This informer's own list is the
+start-up barrier, and follows each of Kopf's. Kopf also hides bookmarks, and keeps events in order only within one
+object. So a list of metadata is compared with the cache when no event has come for a while, and for a new leader.
 """
 
 import asyncio
@@ -16,7 +16,6 @@ from legation.kube.informer import Informer
 from legation.kube.resources import Json, Resource, key_of
 from legation.kube.store import Fallback, T
 
-_SETTLE_SECONDS = 1  # after the last object of one of Kopf's lists
 _GRACE_SECONDS = 2  # for an event that was on its way while the list was read
 
 
@@ -47,20 +46,18 @@ class HandlerInformer(Informer[T]):
             self._put(body)
 
     async def _follow(self, *, after_failure: bool) -> None:
-        if not (after_failure or self._catching_up):
-            due = (
-                self._relisted_at + _SETTLE_SECONDS if self._relisted_at else self.confirmed_at + informer.WATCH_SECONDS
-            )
-            if due > monotonic():
+        if not (after_failure or self._catching_up or self._relisted_at):
+            if (due := self.confirmed_at + informer.WATCH_SECONDS) > monotonic():
                 async with self._until_interrupted():
                     await asyncio.sleep(due - monotonic())
                 return
-            if not self._relisted_at and len(self._entries) > informer.MANY_OBJECTS and await self._is_unchanged():
+            if len(self._entries) > informer.MANY_OBJECTS and await self._is_unchanged():
                 self.confirmed_at = monotonic()
                 return
         waiting, events, relisted_at = len(self._catching_up), self._events, self._relisted_at
-        self._compared = None  # also if the list fails
-        self._compared = await self._compare()
+        self._compared = None
+        if relisted_at is None:
+            self._compared = await self._compare()
         if self._compared is None:
             await self._list()
             if relisted_at is None and not after_failure:

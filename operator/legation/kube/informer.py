@@ -47,7 +47,7 @@ class Informer(Store[T]):
         self._interruptible: asyncio.Timeout | None = None
 
     def listen_to_events(self, listener: Callable[[Json, bool], None]) -> None:
-        """Call `listener` with each object that the watch brings, and whether it is deleted.
+        """Call `listener` with each object that a list or the watch brings, and whether it is deleted.
 
         Unlike `listen`, this also sees the versions that one of our own writes has overtaken.
         """
@@ -129,6 +129,7 @@ class Informer(Store[T]):
             for body in page["items"]:
                 key, meta = key_of(body), body["metadata"]
                 listed.add(key)
+                self._announce(body, is_deleted=False)
                 found, entry = int(meta["resourceVersion"]), self._entries.get(key)
                 # Versions run backwards when etcd is restored, so the list overrules whatever is older than itself.
                 overruled = entry is not None and entry is before.get(key) and entry.version != found

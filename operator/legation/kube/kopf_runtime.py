@@ -64,7 +64,11 @@ class _Response(aiohttp.ClientResponse):
 
     async def json(self, **_: Any) -> Any:
         await super().json(loads=len)  # for its check of the content type, which Kopf relies on
-        return answers.parse(await self.read())
+        answer = answers.parse(await self.read())
+        # Kopf watches only once it has handled its whole list, which for a large fleet keeps a revocation waiting for a
+        # minute. So its list ends after the first page, and the informer makes up the rest.
+        answer.get("metadata", {}).pop("continue", None)
+        return answer
 
 
 class _NoDiffBase(kopf.AnnotationsDiffBaseStorage):
