@@ -84,7 +84,7 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[TargetTokens]:
         reconcile=TargetReconciler(hub, identities, tokens).reconcile,
         on_failure=hub.status.show_refusals(cache.targets),
         workers=6,  # more would only queue in the API server, ahead of revocations and of people's writes
-        group_workers=3,
+        group_workers=4,
         is_urgent=is_urgent,
         can_wait=is_due_to_rotate,
         runs_on_hold=True,
