@@ -53,11 +53,11 @@ class Webhook:
         self._tls = tls
         self._address = address
         self._listening = False
-        self._asked_at = float("-inf")
+        self._asked_since = self._asked_at = float("-inf")
 
     def is_in_demand(self) -> bool:
-        """Whether somebody is applying objects, whose writes compete with ours for the API server."""
-        return monotonic() - self._asked_at < _DEMAND_SECONDS
+        """Whether somebody is applying one object after another, whose writes compete with ours for the API server."""
+        return monotonic() - self._asked_at < _DEMAND_SECONDS < self._asked_at - self._asked_since
 
     def why_unready(self) -> str | None:
         return None if self._listening else "the webhook is not listening yet"
@@ -70,6 +70,11 @@ class Webhook:
 
     def mutators(self) -> Iterator[tuple[str, Handler]]:
         return ((rule.kind.plural, self._mutator(rule)) for rule in self._rules if isinstance(rule, Mutation))
+
+    def _note_demand(self) -> None:
+        if (now := monotonic()) - self._asked_at >= _DEMAND_SECONDS:
+            self._asked_since = now
+        self._asked_at = now
 
     def _validator(self, kind: type[Object], rules: Sequence[Rule[Any]]) -> Handler:
         async def validate(*, userinfo: Any, warnings: list[str], **_: Any) -> None:
@@ -111,7 +116,7 @@ class Webhook:
                     reply = _observed(observer, await _review_in(request))
                 else:
                     reply = await review(_for_kopf(await _review_in(request)), webhook=request.match_info["id"])
-                    self._asked_at = monotonic()
+                    self._note_demand()
             except Exception:  # anyone in the cluster can reach this port, with anything
                 raise web.HTTPBadRequest(text="not an AdmissionReview of one of Legation's kinds") from None
             if (status := reply["response"].get("status")) and status["code"] in _REASONS:

@@ -80,9 +80,9 @@ def setup(
             ],
             all_keys=lambda: {*cache.targets.keys(), *records.targets(), *delivery_keys.targets()},
             reconcile=charts.reconcile,
-            workers=32,
+            workers=64,
             group_of=registry_of,
-            group_workers=8,
+            group_workers=16,
             max_backoff=60,
         ),
         Controller(
