@@ -2,10 +2,10 @@
 
 import gzip
 import hashlib
-import io
 import tarfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ import yaml
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 CONTENT_TYPE = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 _CONFIG_TYPE = "application/vnd.cncf.helm.config.v1+json"
+_END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 def digest_of(content: bytes) -> str:
@@ -48,13 +49,11 @@ def annotation_of(manifest: bytes, name: str) -> str | None:
 def pack(metadata: Mapping[str, Any], files: Mapping[str, bytes]) -> Chart:
     """`metadata` is the content of Chart.yaml, and `files` is everything else."""
     config = orjson.dumps(metadata, option=orjson.OPT_SORT_KEYS)
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for path, content in {"Chart.yaml": config, **files}.items():
-            member = tarfile.TarInfo(f"{metadata['name']}/{path}")
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    layer = gzip.compress(buffer.getvalue(), compresslevel=6, mtime=0)
+    archive = b"".join(
+        _header(f"{metadata['name']}/{path}", len(content)) + _padded(content, tarfile.BLOCKSIZE)
+        for path, content in {"Chart.yaml": config, **files}.items()
+    )
+    layer = gzip.compress(_padded(archive + _END, tarfile.RECORDSIZE), compresslevel=6, mtime=0)
     manifest = {
         "schemaVersion": 2,
         "mediaType": MANIFEST_TYPE,
@@ -69,6 +68,18 @@ def read_directory(directory: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
     paths = sorted(path for path in directory.rglob("*") if path.is_file())
     files = {path.relative_to(directory).as_posix(): path.read_bytes() for path in paths}
     return yaml.safe_load(files.pop("Chart.yaml")), files
+
+
+@lru_cache(1024)
+def _header(path: str, size: int) -> bytes:
+    """A fleet's charts have much the same files, and making their headers is half the work of packing."""
+    member = tarfile.TarInfo(path)
+    member.size = size
+    return member.tobuf()
+
+
+def _padded(content: bytes, unit: int) -> bytes:
+    return content + bytes(-len(content) % unit)
 
 
 def _descriptor(media_type: str, content: bytes) -> dict[str, object]:

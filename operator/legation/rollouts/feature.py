@@ -17,7 +17,7 @@ from legation.rollouts.admission import RolloutRules
 from legation.rollouts.metrics import ReleaseMetrics
 from legation.rollouts.reconciler import ReleaseReconciler
 
-_GATHER_SECONDS = 0.2  # a reconcile looks at all of a Release's Targets, so their news is taken together
+_GATHER_SECONDS = 0.1  # a reconcile looks at all of a Release's Targets, so their news is taken together
 
 
 def setup(hub: Hub, placement: Placement) -> Feature[None]:
