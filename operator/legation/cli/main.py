@@ -95,3 +95,5 @@ def main() -> None:
             error = error.exceptions[0]
         typer.echo(f"error: {error}", err=True)
         sys.exit(1)
+    finally:
+        gc.freeze()  # or the exit would spend a sixth of a command's time on collecting modules
