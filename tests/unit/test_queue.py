@@ -112,6 +112,18 @@ async def test_only_a_long_backlog_slows_down_for_others(monkeypatch, backlog, i
         assert len(reconciles.started) == started
 
 
+async def test_an_urgent_key_does_not_wait_for_the_pause_after_its_own_reconcile(monkeypatch):
+    keys, clock, urgent = [("a", str(number)) for number in range(30)], itertools.count(), set()
+    monkeypatch.setattr("legation.kube.queue.monotonic", lambda: next(clock))
+    options = {"workers": 1, "should_slow_down": lambda: True, "is_urgent": urgent.__contains__}
+    async with running(keys, **options) as (queue, reconciles):
+        await reconciles.finish(keys[0])
+        urgent.add(keys[0])
+        queue.add(keys[0])
+        await settle()
+        assert reconciles.started == [keys[0], keys[0]]
+
+
 async def test_a_reconcile_keeps_nothing_of_whoever_asked_for_it():
     event, seen = contextvars.ContextVar("event", default=None), asyncio.Queue()
 

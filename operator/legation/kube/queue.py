@@ -143,9 +143,9 @@ class WorkQueue:
                 state.clear()
 
     def _dispatch(self) -> None:
-        while self._urgent and len(self._running) < self._workers + _URGENT_WORKERS:
+        while self._urgent and self._busy_namespaces.total() < self._workers + _URGENT_WORKERS:
             self._start(self._urgent.popleft(), None)
-        while len(self._running) < self._workers and (turn := next(self._open_turns(), None)):
+        while self._busy_namespaces.total() < self._workers and (turn := next(self._open_turns(), None)):
             namespace, line = turn
             lines = self._turns.pop(namespace)
             keys = lines.pop(line)
@@ -185,16 +185,16 @@ class WorkQueue:
     async def _work(self, key: Key, group: Hashable) -> None:
         began = monotonic()
         delay = await self._reconcile_once(key)
-        if len(self._waiting) > _BACKLOG and self._should_slow_down():
-            await asyncio.sleep(min((monotonic() - began) * _PAUSE_FACTOR, _LONGEST_PAUSE))
-        del self._running[key]
-        self._busy_groups -= Counter([group])  # which also drops those at zero
-        self._busy_namespaces -= Counter([key[0]])
+        del self._running[key]  # before any pause, which its revocation must not wait for
         if key in self._again:
             self._again.remove(key)
             self.add(key)
         elif delay is not None:
             self._timers.set(key, delay)
+        if len(self._waiting) > _BACKLOG and self._should_slow_down():
+            await asyncio.sleep(min((monotonic() - began) * _PAUSE_FACTOR, _LONGEST_PAUSE))
+        self._busy_groups -= Counter([group])  # which also drops those at zero
+        self._busy_namespaces -= Counter([key[0]])
         self._dispatch()
 
     async def _reconcile_once(self, key: Key) -> float | None:
