@@ -40,7 +40,8 @@ class WorkQueue:
     """Never runs two reconciles for one key. Namespaces take turns, and so do the groups within each.
 
     Keys that wait for the same outside thing, such as a registry, form a group. With `group_workers`, no group gets
-    more workers than that, and no namespace more than half of them all, however many groups it makes.
+    more workers than that. However many groups a namespace makes, it gets half of all workers, or one group's share if
+    that is more.
     """
 
     def __init__(
