@@ -10,10 +10,10 @@ from aiohttp import web
 from legation.kube import client as client_module
 from legation.kube import handler_informer
 from legation.kube import informer as informer_module
-from legation.kube.client import Client
 from legation.kube.handler_informer import HandlerInformer
 from legation.kube.informer import Informer
 from legation.kube.resources import CONFIG_MAPS
+from tests.rig.scripted import client_of, until
 
 KEY = ("n", "a")
 
@@ -49,33 +49,15 @@ class Server:
             await stream.write(json.dumps(await self.events.get()).encode() + b"\n")
 
 
-async def until(check):
-    async with asyncio.timeout(10):
-        while not check():  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
-
-
 @contextlib.asynccontextmanager
 async def scripted(kind):
-    server, app = Server(), web.Application()
-    app.router.add_route("*", "/{path:.*}", server.answer)
-    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    cluster = {"server": f"http://127.0.0.1:{runner.addresses[0][1]}"}
-    config = {
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "clusters": [{"name": "c", "cluster": cluster}],
-    }
-    async with await Client.from_bytes(json.dumps(config).encode()) as client:
+    async with client_of((server := Server()).answer) as client:
         store = kind(client, CONFIG_MAPS, lambda body: int(body["v"]))
         task = asyncio.create_task(store.run())
         await store.synced.wait()
 
         yield server, store
         task.cancel()
-    await runner.cleanup()
 
 
 @pytest.fixture

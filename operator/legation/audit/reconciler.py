@@ -106,6 +106,8 @@ class AuditReconciler:
             steps.append(_Step(last := None, now))
         if (last and last.marks) != (state and state.marks):
             steps.append(_Step(state, now))
+        if self._trail.is_posting(key):
+            return None  # `on_record` queues it again, however long the backlog is
         while steps:
             if due := await self._settle(key, _read(self._ledger.get(name)), steps[0]):
                 return due

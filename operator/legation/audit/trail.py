@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Callable
 
 import orjson
-from prometheus_client import Counter
+import prometheus_client as prometheus
 
 from legation.api import audit, keys, times
 from legation.api.audit import AuditRecord
@@ -18,7 +19,7 @@ from legation.kube.resources import EVENTS
 
 log = logging.getLogger(__name__)
 
-_RECORDS = Counter("legation_audit_records_total", "Audit records that this replica has made.")
+_RECORDS = prometheus.Counter("legation_audit_records_total", "Audit records that this replica has made.")
 _BACKLOG = 10_000
 _FLUSH_SECONDS = 2
 
@@ -26,6 +27,10 @@ _FLUSH_SECONDS = 2
 def key_of(kind: str, namespace: str, name: str) -> Key:
     """One queue serves every kind."""
     return namespace, f"{kind}/{name}"
+
+
+def _key_for(record: AuditRecord) -> Key:
+    return key_of(record.kind, record.namespace, record.name)
 
 
 def namespace_for(namespace: str) -> str:
@@ -43,16 +48,22 @@ class Trail:
         self._own_namespace = own_namespace
         self._endpoint = endpoint
         self._backlog: asyncio.Queue[AuditRecord] = asyncio.Queue(_BACKLOG)
+        self._unposted: Counter[Key] = Counter()
         self._listeners: list[Callable[[Key, AuditRecord | None, AuditRecord | None], None]] = []
 
     def listen(self, listener: Callable[[Key, AuditRecord | None, AuditRecord | None], None]) -> None:
         """Call `listener` for each record of `record` whose Event has been dealt with."""
         self._listeners.append(listener)
 
+    def is_posting(self, key: Key) -> bool:
+        """Whether a record of this object still waits for its Event."""
+        return key in self._unposted
+
     def record(self, record: AuditRecord) -> None:
         self._announce(record)
         try:
             self._backlog.put_nowait(record)
+            self._unposted[_key_for(record)] += 1
         except asyncio.QueueFull:
             LOST.labels("events").inc()
 
@@ -72,8 +83,10 @@ class Trail:
                 except ApiError:
                     await asyncio.sleep(backoff.next())
             backoff.reset()
+            if others := self._unposted.pop(key := _key_for(record)) - 1:
+                self._unposted[key] = others
             for listener in self._listeners:
-                listener(key_of(record.kind, record.namespace, record.name), None, record)
+                listener(key, None, record)
 
     async def flush(self) -> None:
         """Before the process ends. What is left over, the next leader records as by an unknown person."""
