@@ -41,6 +41,7 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 MANAGER = "legation"
 OURS = f"{MANAGED_BY}={MANAGER}"
 COMPONENT = "app.kubernetes.io/component"
+DELIVERY_RECORD = "delivery-record"  # the component of a Target's delivery record, and of its delivery key
 
 # What the webhook writes on a ClusterChange and an AgentRun.
 PROPOSED_BY = f"{GROUP}/proposed-by"

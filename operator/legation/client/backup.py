@@ -19,7 +19,7 @@ from legation.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, key_of
 _OURS = [resource_of(kind) for kind in KINDS if kind is not TargetInspection]
 _RESOURCES = {resource.kind: resource for resource in (NAMESPACES, SECRETS, CONFIG_MAPS, *_OURS)}
 _KEPT_COMPONENTS = {
-    *("installation", "host-record", "host-route", "sweep-record", "delivery-record", "rollout-record"),
+    *("installation", "host-record", "host-route", "sweep-record", keys.DELIVERY_RECORD, "rollout-record"),
     *("revision-record", "discovered", "scheduled-run", "run-output"),
 }
 """Of the objects that the operator has made, those that it could not make again."""

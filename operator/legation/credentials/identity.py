@@ -25,7 +25,7 @@ from legation.reasons import Reason
 C = TypeVar("C", bound=Child)
 
 # By exclusion, so that a token's Secret is still found and revoked if somebody has changed its component label.
-_OTHER_SECRETS = ",".join(["run-content", "spire-clusters", "worker", "delivery-record", *RECORD_COMPONENTS])
+_OTHER_SECRETS = ",".join(["run-content", "spire-clusters", "worker", keys.DELIVERY_RECORD, *RECORD_COMPONENTS])
 TOKEN_SECRETS = f"{keys.OURS},{keys.COMPONENT} notin ({_OTHER_SECRETS})"
 
 

@@ -27,7 +27,7 @@ def _parse(body: Json) -> _Entry:
 
 class DeliveryKeys:
     def __init__(self, hub: Hub) -> None:
-        self.informer = hub.cache.watch(SECRETS, _parse, f"{keys.OURS},{keys.COMPONENT}={encryption.COMPONENT}")
+        self.informer = hub.cache.watch(SECRETS, _parse, f"{keys.OURS},{keys.COMPONENT}={keys.DELIVERY_RECORD}")
 
     def targets(self) -> list[Key]:
         return [entry.target for entry in self.informer if self.exists_for(entry.target)]

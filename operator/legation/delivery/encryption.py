@@ -21,7 +21,6 @@ from legation.kube import secrets
 from legation.kube.resources import SECRETS, key_of
 from legation.reasons import Reason
 
-COMPONENT = "delivery-record"  # which backups keep
 _SIZE = 32
 _HUB_KEY = "key"
 _VALUES_KEY = "values.yaml"
@@ -63,7 +62,7 @@ class DeliveryKey:
     def on_hub(self, target: Key) -> Json:
         """It has no owner and not the Target's label, so neither a restore nor a revocation by hand deletes it."""
         namespace, name = secret_of(target)
-        metadata = {"labels": keys.labels(COMPONENT), "annotations": {keys.TARGET: target[1]}}
+        metadata = {"labels": keys.labels(keys.DELIVERY_RECORD), "annotations": {keys.TARGET: target[1]}}
         data = secrets.encode({_HUB_KEY: self._text})
         return {"metadata": {"namespace": namespace, "name": name, **metadata}, "data": data}
 

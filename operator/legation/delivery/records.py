@@ -22,8 +22,6 @@ from legation.hub.results import Withdrawal
 from legation.kube.client import ApiError
 from legation.kube.resources import CONFIG_MAPS, shared
 
-_COMPONENT = "delivery-record"
-
 
 class ChartLocation(Model):
     registry: Key
@@ -84,7 +82,7 @@ def _parse(body: Json) -> StoredRecord:
 
 class DeliveryRecords:
     def __init__(self, hub: Hub) -> None:
-        self.informer = hub.cache.watch_own(CONFIG_MAPS, _parse, _COMPONENT)
+        self.informer = hub.cache.watch_own(CONFIG_MAPS, _parse, keys.DELIVERY_RECORD)
         self._namespace = hub.namespace
 
     def targets(self) -> list[Key]:
@@ -99,7 +97,7 @@ class DeliveryRecords:
         if stored and record == stored.record:
             return
         namespace, name = key
-        metadata = {"namespace": namespace, "name": name, "labels": keys.labels(_COMPONENT)}
+        metadata = {"namespace": namespace, "name": name, "labels": keys.labels(keys.DELIVERY_RECORD)}
         body = {"metadata": metadata, "data": {key: text.decode() for key, text in FORMAT.write(record).items()}}
         # Not by server-side apply: an older replica's apply would then remove the keys that it does not write.
         if stored is None:

@@ -28,7 +28,7 @@ class HandlerInformer(Informer[T]):
         """Set when the watch has missed a change and delivers nothing. Whoever replaces the watch clears it."""
         self._events = 0
         self._compared: int | None = None  # the resourceVersion of the last list that the cache agreed with
-        self._relisted_at: float | None = None
+        self._kopf_has_listed = False
 
     def handle(self, type: str | None, body: Json) -> None:
         """Take one event. An object from one of Kopf's lists has no type."""
@@ -36,7 +36,7 @@ class HandlerInformer(Informer[T]):
         meta = body["metadata"]
         self._announce(body, is_deleted=type == "DELETED")
         if type is None:
-            self._relisted_at = monotonic()
+            self._kopf_has_listed = True
             self._interrupt()
         if type == "DELETED":
             self._deleted.add(meta["uid"])
@@ -46,7 +46,7 @@ class HandlerInformer(Informer[T]):
             self._put(body)
 
     async def _follow(self, *, after_failure: bool) -> None:
-        if not (after_failure or self._catching_up or self._relisted_at):
+        if not (after_failure or self._catching_up or self._kopf_has_listed):
             if (due := self.confirmed_at + informer.WATCH_SECONDS) > monotonic():
                 async with self._until_interrupted():
                     await asyncio.sleep(due - monotonic())
@@ -54,16 +54,14 @@ class HandlerInformer(Informer[T]):
             if len(self._entries) > informer.MANY_OBJECTS and await self._is_unchanged():
                 self.confirmed_at = monotonic()
                 return
-        waiting, events, relisted_at = len(self._catching_up), self._events, self._relisted_at
-        self._compared = None
-        if relisted_at is None:
+        waiting, events, follows_kopf = len(self._catching_up), self._events, self._kopf_has_listed
+        self._compared, self._kopf_has_listed = None, False
+        if not follows_kopf:
             self._compared = await self._compare()
         if self._compared is None:
             await self._list()
-            if relisted_at is None and not after_failure:
+            if not (follows_kopf or after_failure):
                 asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._check_for_stall, events)
-        if self._relisted_at == relisted_at:
-            self._relisted_at = None
         self.confirmed_at = monotonic()
         self._caught_up(waiting)
 
