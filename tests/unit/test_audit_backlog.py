@@ -1,9 +1,10 @@
-"""The audit reconciler and the trail, through the real client, against an API server that is slow to take Events."""
+"""The audit reconciler and the trail with a backlog, through the real client, against a scripted API server."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import pytest
 from aiohttp import web
 
 from legation.api import keys
@@ -13,41 +14,66 @@ from legation.audit.reconciler import AuditReconciler
 from legation.audit.trail import Trail, key_of
 from tests.rig.scripted import client_of, until
 
-START = datetime(2030, 1, 1, tzinfo=UTC)
 
+class Rig:
+    def __init__(self):
+        self.now, self.targets = datetime(2030, 1, 1, tzinfo=UTC), {}
+        self.users, self.reads = [], []
 
-async def test_a_record_that_waits_for_its_event_is_not_made_again_as_by_nobody_known():
-    events, reads, now, targets = [], [], [START], {}
-
-    async def answer(request):
+    async def answer(self, request):
         if request.method == "POST":
-            events.append(await request.json())
-        elif "events" in request.path:
-            reads.append(request.path)
+            self.users.append((await request.json())["message"].partition(":")[0])
+        elif "/n/events" in request.path:
+            self.reads.append(request.path)
         return web.json_response({"metadata": {}, "items": []})
 
-    async with client_of(answer) as client:
-        trail = Trail(client, "own", None)
-        hub = SimpleNamespace(client=client, namespace="own", now=lambda: now[0])
-        reconciler, key = AuditReconciler(hub, {"Target": targets}, trail), key_of("Target", "n", "edge")
-        woken = []
-        trail.listen(lambda *change: woken.extend(reconciler.on_record(*change)))
+    def create(self, name, audit_id=""):
+        metadata = {"namespace": "n", "name": name, "uid": name, "resourceVersion": "7"}
+        metadata["annotations"] = {keys.AUDIT_ID: audit_id}
+        self.targets["n", name] = Target.model_validate({"metadata": metadata, "spec": {}})
+        return key_of("Target", "n", name)
+
+
+@pytest.fixture
+async def audited():
+    async with client_of((rig := Rig()).answer) as client:
+        trail, hub = Trail(client, "own", None), SimpleNamespace(client=client, namespace="own", now=lambda: rig.now)
+        reconciler = AuditReconciler(hub, {"Target": rig.targets}, trail)
         ledger = asyncio.create_task(reconciler.keep_ledger())
         await until(lambda: reconciler.is_loaded.value)
+        yield rig, trail, reconciler
+        ledger.cancel()
 
-        metadata = {"namespace": "n", "name": "edge", "uid": "u", "resourceVersion": "7"}
-        targets["n", "edge"] = Target.model_validate(
-            {"metadata": metadata | {"annotations": {keys.AUDIT_ID: "id"}}, "spec": {}}
-        )
-        place = {"kind": "Target", "namespace": "n", "name": "edge", "uid": "u"}
-        trail.record(AuditRecord(id="id-create", time=START, user="ann", action="create", **place))
-        for now[0] in (START, START + timedelta(minutes=10)):
-            await reconciler.reconcile(key)
-        assert (events, reads) == ([], [])
 
-        posting = asyncio.create_task(trail.run())
-        await until(lambda: woken == [key])
-        assert await reconciler.reconcile(key) is None
-        assert ([event["message"].partition(":")[0] for event in events], reads) == (["ann"], [])
-        for task in (ledger, posting):
-            task.cancel()
+async def test_a_record_that_waits_for_its_event_is_not_made_again_as_by_nobody_known(audited):
+    rig, trail, reconciler = audited
+    key, woken = rig.create("edge", "id"), []
+    trail.listen(lambda *change: woken.extend(reconciler.on_record(*change)))
+    place = {"kind": "Target", "namespace": "n", "name": "edge", "uid": "edge"}
+    trail.record(AuditRecord(id="id-create", time=rig.now, user="ann", action="create", **place))
+    for _ in range(2):
+        await reconciler.reconcile(key)
+        rig.now += timedelta(minutes=10)
+    assert (rig.users, rig.reads) == ([], [])
+
+    posting = asyncio.create_task(trail.run())
+    await until(lambda: woken == [key])
+    posting.cancel()
+    assert await reconciler.reconcile(key) is None
+    assert (rig.users, rig.reads) == (["ann"], [])
+
+
+async def test_one_list_of_events_serves_a_whole_backlog_of_acts_that_no_replica_was_asked_about(audited):
+    rig, _, reconciler = audited
+    for number in range(20):
+        await reconciler.reconcile(rig.create(f"t{number}"))
+        rig.now += timedelta(seconds=5)
+    assert (rig.users, len(rig.reads)) == (["unknown"] * 20, 1)
+
+
+async def test_an_act_that_another_replica_was_asked_about_is_looked_for_in_a_later_list(audited):
+    rig, _, reconciler = audited
+    await reconciler.reconcile(rig.create("unasked"))
+    rig.now = await reconciler.reconcile(key := rig.create("asked", "id")) + timedelta(minutes=1)
+    await reconciler.reconcile(key)
+    assert (rig.users, len(rig.reads)) == (["unknown"] * 2, 2)

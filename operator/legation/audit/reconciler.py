@@ -64,6 +64,7 @@ class AuditReconciler:
         self._steps: dict[Key, list[_Step]] = {}
         self._own: dict[Key, list[AuditRecord]] = {}
         self._listings: dict[str, tuple[datetime, Recorded]] = {}
+        self._listings_used_at = hub.now()
 
     def all_keys(self) -> Iterable[Key]:
         """Objects that went while nobody led are only in the ledger."""
@@ -89,8 +90,8 @@ class AuditReconciler:
                 except ApiError as error:
                     log.warning("The audit ledger: %s", error)
                 await asyncio.sleep(_SAVE_SECONDS)
-                now = self._hub.now()
-                self._listings = {name: one for name, one in self._listings.items() if now - one[0] < _LISTING_LASTS}
+                if self._hub.now() - self._listings_used_at > _LISTING_LASTS:
+                    self._listings.clear()
         finally:
             self.is_loaded.clear()
             for state in (self._steps, self._own, self._listings):
@@ -129,13 +130,16 @@ class AuditReconciler:
 
         if not (missing := lacking(acts.between(before, step.state), _indexed(self._own.get(key, ())))):
             return None
-        if (due := step.seen_at + _patience(before, step.state, missing)) > (now := self._hub.now()):
+        patience = _patience(before, step.state, missing)
+        if (due := step.seen_at + patience) > (now := self._hub.now()):
             if not (id := step.state and step.state.marks.get("id")):
                 return due
             if now < step.seen_at + _FIRST_LOOK:
                 return step.seen_at + _FIRST_LOOK
             return due if lacking(missing, await self._under(id, missing, namespace_for(key[0]))) else None
-        for action in lacking(missing, await self._listed(namespace_for(key[0]), due)):
+        # If no replica was asked, only an earlier leader can have a record, which any list of this term shows.
+        recorded = await self._listed(namespace_for(key[0]), since=due - _LISTING_LASTS if patience else None)
+        for action in lacking(missing, recorded):
             await self._trail.write(self._record(key, subject, action, first, step.seen_at))
         return None
 
@@ -156,17 +160,18 @@ class AuditReconciler:
         guarded = (one for one in found if one and one["metadata"].get("labels") == keys.labels(audit.COMPONENT))
         return _indexed(map(AuditRecord.in_event, guarded))
 
-    async def _listed(self, namespace: str, due: datetime) -> Recorded:
-        """What any replica has recorded there. One list serves all that fall due at about the same time."""
-        if namespace not in self._listings or self._listings[namespace][0] < due - _LISTING_LASTS:
+    async def _listed(self, namespace: str, since: datetime | None) -> Recorded:
+        """What any replica has recorded there, by a list made `since`. Lists are kept while they are in use."""
+        if (listing := self._listings.get(namespace)) is None or (since and listing[0] < since):
             at, client = self._hub.now(), self._hub.client
             recorded: Recorded = defaultdict(list)
             for place in {namespace, self._hub.namespace}:
                 async for page in client.pages(EVENTS, place, labelSelector=audit.SELECTOR):
                     for act, versions in _indexed(map(AuditRecord.in_event, page["items"])).items():
                         recorded[act] += versions
-            self._listings[namespace] = at, recorded
-        return self._listings[namespace][1]
+            self._listings[namespace] = listing = at, recorded
+        self._listings_used_at = self._hub.now()
+        return listing[1]
 
     def _present(self) -> Iterator[Key]:
         return (key_of(kind, *key) for kind, informer in self._informers.items() for key in informer.keys())  # noqa: SIM118
