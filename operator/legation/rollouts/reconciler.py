@@ -74,9 +74,7 @@ class ReleaseReconciler:
         record = history.pruned(record, {member.revision for member in members})
         await self._save(before, record)
         await self._delete_revisions(key, keep={entry.digest for entry in record.history})
-        # A large fleet is looked at less often, unless few reports are left to come before the next stage.
-        longest = _LONGEST_REST if record.revision == record.stable else _STATUS_PAUSE
-        self._resting[key] = release, now + min(_REST_PER_TARGET * (progress.awaited or len(members)), longest)
+        self._resting[key] = release, now + self._rest(record, progress.awaited or len(members), now)
         postponed = await self._write_status(
             release,
             [
@@ -90,6 +88,13 @@ class ReleaseReconciler:
             snapshots=await self._packed(record),
         )
         return min(filter(None, (progress.due, postponed)), default=None)
+
+    def _rest(self, record: RolloutRecord, targets: int, now: datetime) -> timedelta:
+        """A Release is looked at less often the more Targets it waits for, and the more Releases are busy beside it."""
+        if record.revision != record.stable:
+            return min(_REST_PER_TARGET * targets, _STATUS_PAUSE)
+        others = sum(now < until for _, until in self._resting.values())
+        return min(_REST_PER_TARGET * targets * (others + 1), _LONGEST_REST)
 
     async def _with_present_revision(
         self, release: Release, record: RolloutRecord
