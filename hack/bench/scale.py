@@ -25,7 +25,7 @@ from legation.kube.client import Client
 from legation.sandbox.hub import Sandbox
 
 FEW, MANY = 1000, 10_000
-_REVOCATIONS, _BINDINGS = 100, 40
+_REVOCATIONS, _BINDINGS = 300, 40
 _DELIVERED = {"renderRegistryRef": {"name": "deploy"}}
 _CHECKED = {"metadata": {"name": "probe", "annotations": ANNOTATED}, "spec": {"componentVersionRef": {"name": "agent"}}}
 _UNCHECKED = {"metadata": {"name": "probe", "labels": webhook.LABEL}}

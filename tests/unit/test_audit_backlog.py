@@ -18,10 +18,13 @@ from tests.rig.scripted import client_of, until
 class Rig:
     def __init__(self):
         self.now, self.targets = datetime(2030, 1, 1, tzinfo=UTC), {}
-        self.users, self.reads = [], []
+        self.users, self.reads, self.hanging = [], [], None
 
     async def answer(self, request):
-        if request.method == "POST":
+        if request.method == "POST" and self.hanging is not None:
+            self.hanging += 1
+            await asyncio.Future()
+        elif request.method == "POST":
             self.users.append((await request.json())["message"].partition(":")[0])
         elif "/n/events" in request.path:
             self.reads.append(request.path)
@@ -32,6 +35,11 @@ class Rig:
         metadata["annotations"] = {keys.AUDIT_ID: audit_id}
         self.targets["n", name] = Target.model_validate({"metadata": metadata, "spec": {}})
         return key_of("Target", "n", name)
+
+
+def creation(rig, name):
+    place = {"kind": "Target", "namespace": "n", "name": name, "uid": name}
+    return AuditRecord(id=f"{name}-create", time=rig.now, user="ann", action="create", **place)
 
 
 @pytest.fixture
@@ -49,8 +57,7 @@ async def test_a_record_that_waits_for_its_event_is_not_made_again_as_by_nobody_
     rig, trail, reconciler = audited
     key, woken = rig.create("edge", "id"), []
     trail.listen(lambda *change: woken.extend(reconciler.on_record(*change)))
-    place = {"kind": "Target", "namespace": "n", "name": "edge", "uid": "edge"}
-    trail.record(AuditRecord(id="id-create", time=rig.now, user="ann", action="create", **place))
+    trail.record(creation(rig, "edge"))
     for _ in range(2):
         await reconciler.reconcile(key)
         rig.now += timedelta(minutes=10)
@@ -77,3 +84,16 @@ async def test_an_act_that_another_replica_was_asked_about_is_looked_for_in_a_la
     rig.now = await reconciler.reconcile(key := rig.create("asked", "id")) + timedelta(minutes=1)
     await reconciler.reconcile(key)
     assert (rig.users, len(rig.reads)) == (["unknown"] * 2, 2)
+
+
+async def test_several_events_are_posted_at_once_and_those_under_way_are_not_lost_at_the_exit(audited):
+    rig, trail, _ = audited
+    rig.hanging, posting = 0, asyncio.create_task(trail.run())
+    for number in range(20):
+        trail.record(creation(rig, f"t{number}"))
+    await until(lambda: rig.hanging > 1)
+    posting.cancel()
+    await asyncio.sleep(0.1)
+    rig.hanging = None
+    await trail.flush()
+    assert rig.users == ["ann"] * 20

@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import logging
-from collections import Counter
 from collections.abc import Callable
 
 import orjson
-import prometheus_client as prometheus
+from prometheus_client import Counter
 
 from legation.api import audit, keys, times
 from legation.api.audit import AuditRecord
@@ -19,8 +18,9 @@ from legation.kube.resources import EVENTS
 
 log = logging.getLogger(__name__)
 
-_RECORDS = prometheus.Counter("legation_audit_records_total", "Audit records that this replica has made.")
+_RECORDS = Counter("legation_audit_records_total", "Audit records that this replica has made.")
 _BACKLOG = 10_000
+_POSTERS = 8  # to keep up with a burst of acts, since the leader waits only a minute for another replica's Event
 _FLUSH_SECONDS = 2
 
 
@@ -48,7 +48,7 @@ class Trail:
         self._own_namespace = own_namespace
         self._endpoint = endpoint
         self._backlog: asyncio.Queue[AuditRecord] = asyncio.Queue(_BACKLOG)
-        self._unposted: Counter[Key] = Counter()
+        self._unposted: dict[Key, list[AuditRecord]] = {}  # the backlog, and those that are being posted
         self._listeners: list[Callable[[Key, AuditRecord | None, AuditRecord | None], None]] = []
 
     def listen(self, listener: Callable[[Key, AuditRecord | None, AuditRecord | None], None]) -> None:
@@ -63,7 +63,7 @@ class Trail:
         self._announce(record)
         try:
             self._backlog.put_nowait(record)
-            self._unposted[_key_for(record)] += 1
+            self._unposted.setdefault(_key_for(record), []).append(record)
         except asyncio.QueueFull:
             LOST.labels("events").inc()
 
@@ -73,6 +73,18 @@ class Trail:
         self._announce(record)
 
     async def run(self) -> None:
+        await asyncio.gather(*(self._post_backlog() for _ in range(_POSTERS)))
+
+    async def flush(self) -> None:
+        """Before the process ends. What is left over, the next leader records as by an unknown person."""
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                for record in [record for records in self._unposted.values() for record in records]:
+                    await self._post(record)
+        if self._endpoint:
+            await self._endpoint.flush()
+
+    async def _post_backlog(self) -> None:
         backoff = Backoff(0.5, 10)
         while True:
             record = await self._backlog.get()
@@ -83,19 +95,11 @@ class Trail:
                 except ApiError:
                     await asyncio.sleep(backoff.next())
             backoff.reset()
-            if others := self._unposted.pop(key := _key_for(record)) - 1:
-                self._unposted[key] = others
+            self._unposted[key := _key_for(record)].remove(record)
+            if not self._unposted[key]:
+                del self._unposted[key]
             for listener in self._listeners:
                 listener(key, None, record)
-
-    async def flush(self) -> None:
-        """Before the process ends. What is left over, the next leader records as by an unknown person."""
-        with contextlib.suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(_FLUSH_SECONDS):
-                while not self._backlog.empty():
-                    await self._post(self._backlog.get_nowait())
-        if self._endpoint:
-            await self._endpoint.flush()
 
     def _announce(self, record: AuditRecord) -> None:
         """It is printed and not logged, so that no log level or format changes it."""

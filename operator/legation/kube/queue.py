@@ -25,7 +25,7 @@ _LONGEST_TIMER = 3600.0  # timers run on the monotonic clock, and deadlines on t
 _URGENT_WORKERS = 64
 _BACKLOG = 20
 _MOST_PASSED_OVER = 10
-_PAUSE_FACTOR, _LONGEST_PAUSE = 6, 1.0  # by the time that a reconcile took, so one that made no call costs nothing
+_PAUSE_FACTOR, _LONGEST_PAUSE = 10, 1.0  # by the time that a reconcile took, so one that made no call costs nothing
 
 Reconcile = Callable[[Key], Awaitable[datetime | None]]
 """Brings one object up to date, and returns when it wants to run again."""
