@@ -14,7 +14,6 @@ from hack.bench.fleet import ANNOTATED, bind_agent
 from hack.bench.inputs import GOAL_MS, longest_pause
 from hack.bench.rig import Figure, Hub, cpu_seconds, each, fresh_sandbox, metric, p99, peak_megabytes, scrape, writes
 from legation.api import keys, names
-from legation.api.base import Json
 from legation.api.binding import Profile
 from legation.api.registry import Registry
 from legation.api.release import Release
@@ -25,10 +24,9 @@ from legation.kube.client import Client
 from legation.sandbox.hub import Sandbox
 
 FEW, MANY = 1000, 10_000
-_REVOCATIONS, _BINDINGS = 300, 40
+_REVOCATIONS, _BINDINGS = 100, 40
 _DELIVERED = {"renderRegistryRef": {"name": "deploy"}}
 _CHECKED = {"metadata": {"name": "probe", "annotations": ANNOTATED}, "spec": {"componentVersionRef": {"name": "agent"}}}
-_UNCHECKED = {"metadata": {"name": "probe", "labels": webhook.LABEL}}
 
 
 @dataclass(frozen=True)
@@ -81,10 +79,10 @@ async def _binding_ms(sandbox: Sandbox, hub: Hub) -> float:
     return statistics.median(took) * 1000
 
 
-async def _admission(hub: Hub, resource: resources.Resource, body: Json) -> float:
+async def _admission(hub: Hub, resource: resources.Resource) -> float:
     await asyncio.sleep(0.05)
     began = time.monotonic()
-    await hub.client.request("POST", resource.path(hub.namespace), resource.typed(body), query={"dryRun": "All"})
+    await hub.client.request("POST", resource.path(hub.namespace), resource.typed(_CHECKED), query={"dryRun": "All"})
     return time.monotonic() - began
 
 
@@ -97,9 +95,7 @@ async def _rotate(sandbox: Sandbox, hubs: list[Hub], where: str) -> list[Figure]
     async def admit() -> None:
         """Both at once, so that a stall of the API server's own meets both."""
         while len(delays) < _REVOCATIONS:
-            took = await asyncio.gather(
-                _admission(hub, resource_of(Release), _CHECKED), _admission(hub, resources.CONFIG_MAPS, _UNCHECKED)
-            )
+            took = await asyncio.gather(_admission(hub, resource_of(Release)), _admission(hub, webhook.RELEASES))
             ours.append(took[0])
             floor.append(took[1])
 

@@ -10,13 +10,16 @@ from pathlib import Path
 
 from aiohttp import web
 
+from legation.api import keys
 from legation.kube.client import Client
 from legation.kube.resources import Resource
 from legation.sandbox.hub import Sandbox
 from legation.sandbox.ports import free_port
 
-LABEL = {"bare-webhook": "true"}
-"""It is called for ConfigMaps with this label. Any kind of ours would also wait for the operator's audit webhook."""
+_GROUP = "bare.example.com"
+RELEASES = Resource(f"{_GROUP}/{keys.VERSION}", "Release", "releases")
+"""It is called for these, which have the schema of ours. So the API server has as much work of its own with either."""
+_DEFINITIONS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 _CONFIGURATIONS = Resource(
     "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
 )
@@ -40,14 +43,16 @@ async def serving(sandbox: Sandbox, client: Client) -> AsyncIterator[None]:
     process = multiprocessing.get_context("spawn").Process(target=_serve, args=(sandbox.hub.files, port))
     process.start()
     hook = {
-        "name": "bare.example.com",
+        "name": _GROUP,
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "clientConfig": {"url": f"https://127.0.0.1:{port}/", "caBundle": ca},
-        "objectSelector": {"matchLabels": LABEL},
-        "rules": [{"apiGroups": [""], "apiVersions": ["*"], "operations": ["*"], "resources": ["configmaps"]}],
+        "rules": [{"apiGroups": [_GROUP], "apiVersions": ["*"], "operations": ["*"], "resources": ["*"]}],
     }
     try:
+        ours = await client.get(_DEFINITIONS, ("", f"releases.{keys.GROUP}")) or {}
+        spec = ours["spec"] | {"group": _GROUP}
+        await client.create(_DEFINITIONS, {"metadata": {"name": f"releases.{_GROUP}"}, "spec": spec})
         await client.create(_CONFIGURATIONS, {"metadata": {"name": "bare"}, "webhooks": [hook]})
         await asyncio.sleep(5)  # for the process to start, and the API server to take up the configuration
         yield

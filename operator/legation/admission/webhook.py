@@ -31,7 +31,7 @@ Handler = Callable[..., Awaitable[None]]
 _MAX_REVIEW = 8 << 20  # the old and the new object, each up to what the API server takes
 # The API server goes on using a connection to a pod that has left the Service, and refuses the write if it then breaks.
 # So none lasts as long as the pod's preStop pause.
-_CONNECTION_SECONDS = 1
+_CONNECTION_SECONDS = 2
 _LARGE = 128 * 1024  # pruning more than this may take over 50 ms
 _DEMAND_SECONDS = 0.5
 _REASONS = {400: "BadRequest", 403: "Forbidden"}
