@@ -2,16 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from itertools import pairwise
-from statistics import median
 
 import uvloop
 
 from hack.bench import bare
 from hack.bench.fleet import DELIVERED, TARGETS, Fleet, bare_pushes, bind_agent, prove
 from hack.bench.rig import (
-    ROUNDS,
     Figure,
     Hub,
     at_rest,
@@ -36,7 +35,7 @@ from legation.kube.informer import Informer
 from legation.kube.secrets import decode
 from legation.sandbox.hub import NAMESPACE, Sandbox
 
-_CANARIES = 100
+_CANARIES, _TURNS = 100, 4
 _AGENT = "default", "agent"
 _CANARY = {"matchLabels": {"ring": "canary"}}
 _STAGES = {"stages": [{"name": "canary", "targetSelector": _CANARY}]}
@@ -44,7 +43,7 @@ _STAGES = {"stages": [{"name": "canary", "targetSelector": _CANARY}]}
 
 class _Observer:
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+        self.fleet = fleet
         self.releases = Informer(fleet.hub.client, resource_of(Release), Release.model_validate, "default")
         self.status_writes: list[float] = []
         self.second_stage_at: float | None = None
@@ -53,7 +52,7 @@ class _Observer:
         fleet.store.listen(self._target_changed)
 
     async def roll_out(self, revision: int, spec: Json) -> None:
-        await self._fleet.hub.client.patch(resource_of(Release), _AGENT, {"spec": spec})
+        await self.fleet.hub.client.patch(resource_of(Release), _AGENT, {"spec": spec})
 
         async def done() -> bool:
             status = self.releases[_AGENT].status
@@ -89,38 +88,42 @@ async def _bare(fleet: Fleet, turn: int) -> float:
         return time.monotonic() - began
 
 
-async def _measure(sandbox: Sandbox) -> list[Figure]:
+@asynccontextmanager
+async def _delivered(sandbox: Sandbox) -> AsyncIterator[_Observer]:
+    """A fleet that is healthy on revision 1."""
     async with await Client.from_file(sandbox.hub.kubeconfig) as client, bare.connected(sandbox) as api:
         await (hub := Hub(client)).create(Registry, "deploy", {"hostname": sandbox.registry, "plainHTTP": True})
         await bind_agent(hub, sandbox.registry)
         observer = _Observer(fleet := Fleet(sandbox, hub, api))
-        canaries = fleet.names[:_CANARIES]
         async with fleet.running(observer.releases.run()):
-            labels = dict.fromkeys(canaries, _CANARY["matchLabels"])
+            labels = dict.fromkeys(fleet.names[:_CANARIES], _CANARY["matchLabels"])
             await each(fleet.names, lambda name: hub.create(Target, name, DELIVERED, labels=labels.get(name)))
             await observer.roll_out(1, {"rollout": _STAGES})
             await at_rest(sandbox)
             observer.status_writes.clear()
+            yield observer
+
+
+async def _measure(sandbox: Sandbox, twin: Sandbox) -> list[Figure]:
+    """The script has a hub of its own, under the same watches, so that the two can take turns."""
+    async with _delivered(twin) as other, _delivered(sandbox) as observer:
+        await asyncio.to_thread(twin.stop, "operator")
+        fleet, rollouts, floors = observer.fleet, list[float](), list[float]()
+        for turn in range(_TURNS):
             written, used, began = writes(sandbox), cpu_seconds(sandbox), time.monotonic()
-            await observer.roll_out(2, {"values": {"version": 2}})
-            took, freed = time.monotonic() - began, max(fleet.reported_at["default", name] for name in canaries)
+            await observer.roll_out(turn + 2, {"values": {"version": turn + 2}})
+            rollouts.append(time.monotonic() - began)
             await at_rest(sandbox)
-            written, used, moments = writes(sandbox) - written, cpu_seconds(sandbox) - used, [*observer.status_writes]
-            rollouts = [took]
-            for revision in range(3, last := ROUNDS + 2):
-                began = time.monotonic()
-                await observer.roll_out(revision, {"values": {"version": revision}})
-                rollouts.append(time.monotonic() - began)
-                await at_rest(sandbox)
-            pushed = metric(sandbox, "legation_chart_versions_total")
-            await observer.roll_out(last, {"overrides": [{"targetSelector": _CANARY, "values": {"version": last}}]})
-            await at_rest(sandbox)
-            pushed = metric(sandbox, "legation_chart_versions_total") - pushed
-            memory = peak_megabytes(sandbox)
-            await asyncio.to_thread(sandbox.stop, "operator")
-            # Under the same watches of this benchmark's, which cost both sides alike.
-            floors = [await _bare(fleet, turn) for turn in range(ROUNDS)]
-    ratio = median(rollouts) / median(floors)
+            written, used = writes(sandbox) - written, cpu_seconds(sandbox) - used
+            if turn == 0:
+                freed = max(fleet.reported_at["default", name] for name in fleet.names[:_CANARIES])
+                took, moments = rollouts[0], [*observer.status_writes]
+            floors.append(await _bare(other.fleet, turn))
+        pushed, last = metric(sandbox, "legation_chart_versions_total"), _TURNS + 2
+        await observer.roll_out(last, {"overrides": [{"targetSelector": _CANARY, "values": {"version": last}}]})
+        await at_rest(sandbox)
+        pushed, memory = metric(sandbox, "legation_chart_versions_total") - pushed, peak_megabytes(sandbox)
+    ratio = sum(rollouts) / sum(floors)
     delay, gap = (observer.second_stage_at or 0) - freed, min(after - before for before, after in pairwise(moments))
     cost = (
         f"{ratio:.2f} times the bare script ({seconds(rollouts)} and {seconds(floors)}), "
@@ -138,5 +141,5 @@ async def _measure(sandbox: Sandbox) -> list[Figure]:
 
 
 def measure() -> Iterator[Figure]:
-    with fresh_sandbox() as sandbox:
-        yield from uvloop.run(_measure(sandbox))
+    with fresh_sandbox() as sandbox, fresh_sandbox() as twin:
+        yield from uvloop.run(_measure(sandbox, twin))

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 
 from legation.api import kubeconfig, names, times
 from legation.api.base import Json, Key
@@ -154,6 +154,7 @@ class Tokens:
         return {"metadata": metadata | {"annotations": metadata["annotations"] | marks}, "data": secrets.encode(data)}
 
 
+@lru_cache(64)  # each reconcile of a Target needs its own four times
 def _kubeconfig(server: str, ca: bytes, token: str, target: Key) -> str:
     return kubeconfig.render(server=server, ca=ca, token=token, target=target)
 
