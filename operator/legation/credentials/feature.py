@@ -67,7 +67,7 @@ def setup(hub: Hub, access: HubAccess | None) -> Feature[TargetTokens]:
     controller = Controller(
         name="credentials",
         watches=[
-            Watch(cache.targets),
+            Watch(cache.targets, hub.status.unless_own_write),
             reports,
             Watch(overdue.since),
             *(on_change(informer, owners_of) for informer in identities.informers),

@@ -6,10 +6,11 @@ from datetime import datetime
 from typing import TypeVar
 
 from legation.api import conditions
-from legation.api.base import Condition, Key, Object, Reconciled
+from legation.api.base import Condition, Key, Object, Reconciled, Status
 from legation.api.conditions import READY, RECONCILING, STALLED
 from legation.errors import Blocked, Failure, Stalled, Waiting
 from legation.hub.interning import interned
+from legation.hub.watches import edited
 from legation.kube.client import ApiError
 from legation.kube.events import Recorder
 from legation.kube.store import Store
@@ -44,6 +45,12 @@ class StatusWriter:
     def __init__(self, events: Recorder, clock: Callable[[], datetime]) -> None:
         self._events = events
         self._clock = clock
+        self._writing: dict[str, Status] = {}  # by the object's UID
+
+    def unless_own_write(self, key: Key, old: Reconciled | None, new: Reconciled | None) -> list[Key]:
+        """For a Watch. A status that a reconcile is writing needs no further one."""
+        is_own = new is not None and new.status == self._writing.get(new.metadata.uid) and not edited(old, new)
+        return [] if is_own else [key]
 
     async def write(
         self, store: Store[R], subject: R, fresh: Iterable[Condition], *, now: datetime | None = None, **fields: object
@@ -57,13 +64,15 @@ class StatusWriter:
         if status == known:
             return False
         interned(status)  # so that the stored one shares its parts with the results that it was made from
+        self._writing[uid := subject.metadata.uid] = status
         try:
-            body = await store.client.replace_status(store.resource, subject.key, subject.metadata.uid, status.wire())
+            store.update(await store.client.replace_status(store.resource, subject.key, uid, status.wire()))
         except ApiError as error:
             if error.status == 404:
                 return False
             raise
-        store.update(body)
+        finally:
+            self._writing.pop(uid, None)
         details = [condition for condition in stamped if condition.type not in _SUMMARIES]
         for new in details or stamped:
             if _deserves_event(known.condition(new.type), new):
