@@ -30,11 +30,14 @@ class Server:
     def __init__(self):
         self.items, self.version = [thing(5)], 5
         self.events, self.watches, self.missed = asyncio.Queue(), [], []
-        self.silent, self.lists, self.whole_lists = False, 0, 0
+        self.silent, self.lists, self.whole_lists, self.drops = False, 0, 0, 0
 
     async def answer(self, request):
         if request.method == "DELETE":
             return web.json_response({"kind": "Status"})
+        if self.drops:
+            self.drops -= 1
+            request.transport.abort()
         if "watch" not in request.query:
             self.lists += 1
             self.whole_lists += "PartialObjectMetadata" not in request.headers["Accept"]
@@ -197,6 +200,15 @@ async def test_what_kopfs_list_leaves_out_is_made_up_at_once(handled, rest):
     assert all(one in announced for one in rest)
     await asyncio.sleep(0.1)
     assert not store.stalled.is_set()
+
+
+async def test_the_list_that_follows_kopfs_is_repeated_if_it_gets_no_answer(handled):
+    server, store = handled
+    server.items, server.drops, announced = [thing(5), thing(6, "b", "u2")], 4, []
+    store.update(server.items[1])
+    store.listen_to_events(lambda body, _: announced.append(body))
+    store.handle(None, server.items[0])
+    await until(lambda: server.items[1] in announced)
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,12 @@ class _Step(NamedTuple):
     seen_at: datetime
 
 
+class _Listing(NamedTuple):
+    recorded: Recorded
+    made_at: datetime
+    used_at: datetime
+
+
 class AuditReconciler:
     def __init__(self, hub: Hub, informers: Mapping[str, Informer[Any]], trail: Trail) -> None:
         self.is_loaded = PublishedValue[bool]()
@@ -63,8 +69,7 @@ class AuditReconciler:
         self._ledger = Ledger(hub.client, hub.namespace, "audit")
         self._steps: dict[Key, list[_Step]] = {}
         self._own: dict[Key, list[AuditRecord]] = {}
-        self._listings: dict[str, tuple[datetime, Recorded]] = {}
-        self._listings_used_at = hub.now()
+        self._listings: dict[str, _Listing] = {}
 
     def all_keys(self) -> Iterable[Key]:
         """Objects that went while nobody led are only in the ledger."""
@@ -90,8 +95,8 @@ class AuditReconciler:
                 except ApiError as error:
                     log.warning("The audit ledger: %s", error)
                 await asyncio.sleep(_SAVE_SECONDS)
-                if self._hub.now() - self._listings_used_at > _LISTING_LASTS:
-                    self._listings.clear()
+                since = self._hub.now() - _LISTING_LASTS
+                self._listings = {name: one for name, one in self._listings.items() if one.used_at > since}
         finally:
             self.is_loaded.clear()
             for state in (self._steps, self._own, self._listings):
@@ -162,16 +167,16 @@ class AuditReconciler:
 
     async def _listed(self, namespace: str, since: datetime | None) -> Recorded:
         """What any replica has recorded there, by a list made `since`. Lists are kept while they are in use."""
-        if (listing := self._listings.get(namespace)) is None or (since and listing[0] < since):
+        if (listing := self._listings.get(namespace)) is None or (since and listing.made_at < since):
             at, client = self._hub.now(), self._hub.client
             recorded: Recorded = defaultdict(list)
             for place in {namespace, self._hub.namespace}:
                 async for page in client.pages(EVENTS, place, labelSelector=audit.SELECTOR):
                     for act, versions in _indexed(map(AuditRecord.in_event, page["items"])).items():
                         recorded[act] += versions
-            self._listings[namespace] = listing = at, recorded
-        self._listings_used_at = self._hub.now()
-        return listing[1]
+            listing = _Listing(recorded, at, at)
+        self._listings[namespace] = listing._replace(used_at=self._hub.now())
+        return listing.recorded
 
     def _present(self) -> Iterator[Key]:
         return (key_of(kind, *key) for kind, informer in self._informers.items() for key in informer.keys())  # noqa: SIM118

@@ -10,6 +10,7 @@ from prometheus_client import REGISTRY
 from legation.api import conditions
 from legation.api.base import Key
 from legation.api.release import Release
+from legation.api.target import Target
 from legation.credentials import plan
 from legation.credentials.children import ROTATION
 from legation.credentials.identity import Identities, owners_of
@@ -116,11 +117,16 @@ def _unless_heartbeat(hub: Hub, key: Key, old: ReportSummary | None, new: Report
 
 
 def _awaiting_deadline(hub: Hub, key: Key, old: Release | None, new: Release | None) -> list[Key]:
-    """The Targets whose health depends on a `progressDeadline` that has changed."""
+    """The Targets of a Release whose `progressDeadline` has changed, with those whose status is yet to name it."""
     before, after = (one and one.spec.rollout and one.spec.rollout.progress_deadline for one in (old, new))
     if before == after:
         return []
-    return [target.key for target in hub.cache.targets if (entry := target.delivered(key)) and entry.progressing_since]
+
+    def has_it(target: Target) -> bool:
+        result = hub.results.deliveries.of(target)
+        return bool(target.delivered(key) or (result and result.delivery and result.delivery.of(key)))
+
+    return [target.key for target in hub.cache.targets if has_it(target)]
 
 
 async def _follow_ca(hub: Hub, access: HubAccess) -> None:

@@ -28,7 +28,7 @@ class HandlerInformer(Informer[T]):
         """Set when the watch has missed a change and delivers nothing. Whoever replaces the watch clears it."""
         self._events = 0
         self._compared: int | None = None  # the resourceVersion of the last list that the cache agreed with
-        self._kopf_has_listed = False
+        self._kopf_lists = self._followed_lists = 0  # how many Kopf has made, and after how many we have made ours
 
     def handle(self, type: str | None, body: Json) -> None:
         """Take one event. An object from one of Kopf's lists has no type."""
@@ -36,7 +36,7 @@ class HandlerInformer(Informer[T]):
         meta = body["metadata"]
         self._announce(body, is_deleted=type == "DELETED")
         if type is None:
-            self._kopf_has_listed = True
+            self._kopf_lists += 1
             self._interrupt()
         if type == "DELETED":
             self._deleted.add(meta["uid"])
@@ -46,7 +46,7 @@ class HandlerInformer(Informer[T]):
             self._put(body)
 
     async def _follow(self, *, after_failure: bool) -> None:
-        if not (after_failure or self._catching_up or self._kopf_has_listed):
+        if not (after_failure or self._catching_up or self._kopf_lists > self._followed_lists):
             if (due := self.confirmed_at + informer.WATCH_SECONDS) > monotonic():
                 async with self._until_interrupted():
                     await asyncio.sleep(due - monotonic())
@@ -54,15 +54,15 @@ class HandlerInformer(Informer[T]):
             if len(self._entries) > informer.MANY_OBJECTS and await self._is_unchanged():
                 self.confirmed_at = monotonic()
                 return
-        waiting, events, follows_kopf = len(self._catching_up), self._events, self._kopf_has_listed
-        self._compared, self._kopf_has_listed = None, False
+        waiting, events, lists = len(self._catching_up), self._events, self._kopf_lists
+        self._compared, follows_kopf = None, lists > self._followed_lists
         if not follows_kopf:
             self._compared = await self._compare()
         if self._compared is None:
             await self._list()
             if not (follows_kopf or after_failure):
                 asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._check_for_stall, events)
-        self.confirmed_at = monotonic()
+        self._followed_lists, self.confirmed_at = lists, monotonic()
         self._caught_up(waiting)
 
     async def _is_unchanged(self) -> bool:
