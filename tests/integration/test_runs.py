@@ -63,6 +63,18 @@ def test_an_agent_runs_playbooks_shows_them_live_and_is_not_stopped_under_one(hu
     assert host.process(name) is None
 
 
+def test_a_worker_that_ends_before_it_has_claimed_the_run_is_replaced(hub, world, tmp_path):
+    (tmp_path / "go").touch()
+    world.api.create("ChangeWindow", "window", spec={"schedule": "0 0 29 2 *", "duration": "1m"})
+    run = Run(world, windowRef={"name": "window"}, **ansible("192.0.2.1", playbook=gated(tmp_path / "go")))
+    worker, name = hub.api.within(WORKER), f"legation-run-{run.id}"
+    (hub.directory / f"data/pods/job.{name}").mkdir(parents=True)  # so its first Job gets no process
+    world.api.patch("ChangeWindow", "window", {"spec": {"schedule": "* * * * *", "duration": "1h"}})
+    eventually(lambda: "has not claimed" in run.reason("AwaitingWorker"))
+    (hub.directory / f"run/job.{name}.uid").write_text(worker.get("Job", name)["metadata"]["uid"])
+    assert "PLAY RECAP" in run.succeeds()
+
+
 def test_with_no_route_the_worker_takes_it_in_a_confined_job_and_the_cli_exits_with_the_result(hub, world, tmp_path):
     worker = hub.api.within(WORKER)
     run = Run(world, **ansible("192.0.2.1", playbook=gated(tmp_path / "go")))
