@@ -1,14 +1,12 @@
 """Through the real client, against a scripted API server: a real one cannot be made to refuse for one round."""
 
-import json
 from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer
 
 from legation.credentials.probe import Probe, Probed
-from legation.kube.client import Client
+from tests.rig.scripted import client_of
 
 TOKENS = [Probed(("n", name), name, name) for name in ("a", "b")]
 
@@ -26,20 +24,13 @@ TOKENS = [Probed(("n", name), name, name) for name in ("a", "b")]
 )
 async def test_a_refusal_is_confirmed_before_a_token_counts_as_dead(rounds, dead):
     async def version(request):
+        assert (request.method, request.path) == ("GET", "/version")
         is_refused = request.headers["Authorization"].removeprefix("Bearer ") in refused.split()
         return web.json_response({}, status=503 if refused == "503" else 401 if is_refused else 200)
 
-    app = web.Application()
-    app.router.add_get("/version", version)
-    async with TestServer(app) as server:
-        config = {
-            "current-context": "c",
-            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-            "clusters": [{"name": "c", "cluster": {"server": str(server.make_url(""))}}],
-        }
-        async with await Client.from_bytes(json.dumps(config).encode()) as client:
-            client.token = AsyncMock(return_value="own")  # as kubectl, the client keeps a token from plain HTTP
-            probe, found = Probe(client), set()
-            for refused in rounds:  # noqa: B007 (the server reads it)
-                found |= await probe.dead([TOKENS])
+    async with client_of(version) as client:
+        client.token = AsyncMock(return_value="own")  # as kubectl, the client keeps a token from plain HTTP
+        probe, found = Probe(client), set()
+        for refused in rounds:  # noqa: B007 (the server reads it)
+            found |= await probe.dead([TOKENS])
     assert sorted(probed.id for probed in found) == dead.split()
