@@ -42,6 +42,7 @@ from legation.reasons import Reason
 
 _PUSHES = Counter("legation_chart_versions_total", "Bootstrap versions pushed, each with its changed wrapper charts.")
 _RECHECK_SECONDS = 900  # how soon a chart that was removed or altered in the registry is put back
+_RECHECKS_A_SECOND = 3  # each takes two requests for every chart, and a registry may throttle or bill them
 _SWEEP_RETRY = timedelta(minutes=5)
 _KEEP_RECORD = timedelta(days=30)
 
@@ -175,8 +176,7 @@ class DeliveryReconciler:
             return self._hub.now() + _SWEEP_RETRY
         if self._handed_over(target):
             return self._hub.now()
-        spread = int(names.digest(target.metadata.uid), 16) % (_RECHECK_SECONDS // 3)
-        return self._hub.now() + timedelta(seconds=_RECHECK_SECONDS - spread)
+        return self._hub.now() + recheck_after(target.metadata.uid, self._hub.cache.targets.count)
 
     def _handed_over(self, target: Target) -> list[str]:
         """The uniqueNames whose last wrapper the cluster has installed, so that it can go."""
@@ -256,6 +256,12 @@ class DeliveryReconciler:
             await client.get(self._hub.cache.targets.resource, target.key),
         ]
         return any(body is None or "deletionTimestamp" in body["metadata"] for body in live)
+
+
+def recheck_after(uid: str, targets: int) -> timedelta:
+    """Up to a third sooner for each Target, so that those that were pushed together are not checked together."""
+    longest = max(_RECHECK_SECONDS, targets // _RECHECKS_A_SECOND)
+    return timedelta(seconds=longest - int(names.digest(uid), 16) % (longest // 3))
 
 
 def _with_intent(

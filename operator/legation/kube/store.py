@@ -87,6 +87,10 @@ class Store(Generic[T]):
         entry = self._entries.get(key) if key else None
         return entry.value if entry else None
 
+    @property
+    def count(self) -> int:
+        return len(self._entries)
+
     def keys(self) -> list[Key]:
         return list(self._entries)
 
