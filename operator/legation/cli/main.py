@@ -83,7 +83,8 @@ def _prune(word: str) -> None:
 
 def main() -> None:
     # By default, a third of the time that imports take goes to collecting, and a large input starts a full pass.
-    gc.set_threshold(7000, 20, 150)
+    # With more young objects than this, a pass over them holds a large fleet's operator for over 50 ms.
+    gc.set_threshold(3500, 5, 900)
     # Beside a busy thread, such as a scrape's, the event loop waits this long after each read and write.
     sys.setswitchinterval(0.0002)
     _prune("".join(sys.argv[1:2]))

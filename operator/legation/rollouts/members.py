@@ -79,23 +79,24 @@ class Members:
 
     async def observe(self, release: Release, record: RolloutRecord) -> list[Member]:
         basis = release.metadata.uid, release.metadata.generation, [entry.digest for entry in record.history]
-        known, seen, work = self._seen if basis == self._basis else {}, {}, 0
+        known, seen, members, work = self._seen if basis == self._basis else {}, {}, [], 0
         now, results, reports = self._hub.now(), self._hub.results.deliveries, self._hub.cache.reports
         epoch = self._placement.epoch
         for key in self._placement.targets_of(release):
             if (target := self._hub.cache.targets.get(key)) is None:
                 continue  # it has just gone
             sources = target, results.get(key), reports.get(key)
-            if (last := known.get(key)) and last.holds(sources, now, epoch):
-                seen[key], work = last, work + 1
-            else:
+            if not ((found := known.get(key)) and found.holds(sources, now, epoch)):
                 member, until, was_asked = self._assess(release, record, key, target, now)
-                seen[key], work = _Seen(sources, member, until, epoch if was_asked else None), work + _ASSESSMENT
+                found, work = _Seen(sources, member, until, epoch if was_asked else None), work + _ASSESSMENT
+            seen[key], work = found, work + 1
+            if found.member:
+                members.append(found.member)
             if work >= _AT_A_TIME:
                 work = 0
                 await asyncio.sleep(0)  # so that a large fleet holds up no revocation
         self._basis, self._seen = basis, seen
-        return [one.member for one in seen.values() if one.member]
+        return members
 
     def _assess(
         self, release: Release, record: RolloutRecord, key: Key, target: Target, now: datetime

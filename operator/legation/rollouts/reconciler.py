@@ -75,12 +75,11 @@ class ReleaseReconciler:
         await self._save(before, record)
         await self._delete_revisions(key, keep={entry.digest for entry in record.history})
         self._resting[key] = release, now + self._rest(record, progress.awaited or len(members), now)
+        healthy = status.unresolved(problem) if problem else status.healthy(record, progress, members)
+        await asyncio.sleep(_BETWEEN_STEPS)
         postponed = await self._write_status(
             release,
-            [
-                status.ready(problem),
-                status.unresolved(problem) if problem else status.healthy(record, progress, members),
-            ],
+            [status.ready(problem), healthy],
             revision=record.history[-1].number,
             targets=status.counts(members, history.wanted(record)),
             rollout=status.rollout(record, progress, members),

@@ -48,13 +48,13 @@ def healthy(record: RolloutRecord, progress: Progress, members: Sequence[Member]
 
 
 def counts(members: Sequence[Member], revision: int) -> TargetCounts:
-    return TargetCounts(
-        total=len(members),
-        updated=sum(member.revision == revision for member in members),
-        healthy=sum(member.is_healthy_on(revision) for member in members),
-        failed=sum(member.connected and (member.health == "Failed" or bool(member.obstacle)) for member in members),
-        offline=sum(not member.connected for member in members),
-    )
+    updated = passed = failed = offline = 0
+    for member in members:  # once, since a large fleet's do not fit in the processor's cache
+        updated += member.revision == revision
+        passed += member.is_healthy_on(revision)
+        failed += member.connected and (member.health == "Failed" or bool(member.obstacle))
+        offline += not member.connected
+    return TargetCounts(total=len(members), updated=updated, healthy=passed, failed=failed, offline=offline)
 
 
 def rollout(record: RolloutRecord, progress: Progress, members: Sequence[Member]) -> RolloutStatus:
