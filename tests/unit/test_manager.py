@@ -82,3 +82,22 @@ async def test_any_controller_that_is_stuck_fails_liveness(leader_only, monkeypa
         assert (manager.why_not_alive(), manager.why_unready()) == (None, None)
         monkeypatch.setattr(manager_module, "_STUCK_RECONCILE_SECONDS", 0)
         assert "the controller stuck" in manager.why_not_alive()
+
+
+@pytest.mark.parametrize(("is_urgent", "done"), [(True, 1), (False, 30)])
+async def test_a_backlog_gives_way_to_another_controllers_urgent_key(monkeypatch, is_urgent, done):
+    seen, now = [], 0
+    monkeypatch.setattr("legation.kube.queue.monotonic", lambda: now)
+
+    async def rotate(key):
+        nonlocal now
+        now += 1
+        seen.append(key)
+
+    fleet = [("n", str(number)) for number in range(30)]
+    controllers = [
+        noting("revocations", [], is_urgent=lambda key: is_urgent),
+        Controller(name="rotations", watches=[], all_keys=lambda: fleet, reconcile=rotate, workers=1),
+    ]
+    async with running(controllers, leads=True):
+        assert len(seen) == done

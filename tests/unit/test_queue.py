@@ -124,6 +124,15 @@ async def test_an_urgent_key_does_not_wait_for_the_pause_after_its_own_reconcile
         assert reconciles.started == [keys[0], keys[0]]
 
 
+async def test_a_backlog_of_urgent_keys_does_not_slow_down(monkeypatch):
+    keys, clock = [("a", str(number)) for number in range(200)], itertools.count()
+    monkeypatch.setattr("legation.kube.queue.monotonic", lambda: next(clock))
+    async with running(keys, should_slow_down=lambda: True, is_urgent=lambda key: True) as (_, reconciles):
+        at_once = len(reconciles.started)
+        await reconciles.finish(keys[0])
+        assert len(reconciles.started) == at_once + 1
+
+
 async def test_a_reconcile_keeps_nothing_of_whoever_asked_for_it():
     event, seen = contextvars.ContextVar("event", default=None), asyncio.Queue()
 

@@ -30,12 +30,13 @@ class Manager:
         *,
         hold: bool,
         clock: Callable[[], datetime],
-        should_slow_down: Callable[[], bool] = lambda: False,
+        is_in_demand: Callable[[], bool] = lambda: False,
     ) -> None:
         self._election = election
         self._informers = informers
         self._hooks = hooks
-        self._queues = [_queue_for(controller, clock, should_slow_down) for controller in controllers]
+        self._is_in_demand = is_in_demand
+        self._queues = [_queue_for(controller, clock, self._should_slow_down) for controller in controllers]
         queues = (
             Service(queue.run, controller.leader_only, controller.runs_on_hold)
             for controller, queue in zip(controllers, self._queues, strict=True)
@@ -74,6 +75,10 @@ class Manager:
         waiting = filter(None, (service.why_unready() for service in self._services))
         starting = next(waiting, None) if self._started else "the caches are not filled yet"
         return self._silent_watch() or self.why_not_alive() or starting
+
+    def _should_slow_down(self) -> bool:
+        """Backlogs leave the API server to people's writes and to revocations."""
+        return self._is_in_demand() or any(queue.has_urgent_work() for queue in self._queues)
 
     async def _lead(self, handover: Handover) -> None:
         # From here on our own writes keep the caches right, but they may lack some of the last leader's.

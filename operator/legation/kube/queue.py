@@ -22,10 +22,10 @@ _DEPTH = prometheus.Gauge("legation_queue_depth", "Objects waiting to be reconci
 _RECONCILES = prometheus.Counter("legation_reconciles_total", "Finished reconciles.", ["queue", "result"])
 _FIRST_BACKOFF = 0.25
 _LONGEST_TIMER = 3600.0  # timers run on the monotonic clock, and deadlines on the wall clock, which may be stepped
-_URGENT_WORKERS = 64
+_URGENT, _URGENT_WORKERS, _URGENT_SECONDS = object(), 64, 3
 _BACKLOG = 20
 _MOST_PASSED_OVER = 10
-_PAUSE_FACTOR, _LONGEST_PAUSE = 10, 1.0  # by the time that a reconcile took, so one that made no call costs nothing
+_PAUSE_FACTOR, _LONGEST_PAUSE = 10, 2.0  # by the time that a reconcile took, so one that made no call costs nothing
 
 Reconcile = Callable[[Key], Awaitable[datetime | None]]
 """Brings one object up to date, and returns when it wants to run again."""
@@ -72,6 +72,7 @@ class WorkQueue:
         self._max_backoff = max_backoff
         self._clock = clock
         self._should_slow_down = should_slow_down
+        self._urgent_at = float("-inf")
         self._tasks: asyncio.TaskGroup | None = None
         self._waiting: set[Key] = set()
         self._urgent: deque[Key] = deque()
@@ -89,6 +90,10 @@ class WorkQueue:
     @property
     def is_running(self) -> bool:
         return self._tasks is not None
+
+    def has_urgent_work(self) -> bool:
+        """Or has just had some, since one revocation is often followed by another."""
+        return monotonic() - self._urgent_at < _URGENT_SECONDS
 
     def longest_reconcile(self) -> float:
         """Seconds for which the oldest unfinished reconcile has been running."""
@@ -145,7 +150,8 @@ class WorkQueue:
 
     def _dispatch(self) -> None:
         while self._urgent and self._busy_namespaces.total() < self._workers + _URGENT_WORKERS:
-            self._start(self._urgent.popleft(), None)
+            self._urgent_at = monotonic()
+            self._start(self._urgent.popleft(), _URGENT)
         while self._busy_namespaces.total() < self._workers and (turn := next(self._open_turns(), None)):
             namespace, line = turn
             lines = self._turns.pop(namespace)
@@ -192,7 +198,7 @@ class WorkQueue:
             self.add(key)
         elif delay is not None:
             self._timers.set(key, delay)
-        if len(self._waiting) > _BACKLOG and self._should_slow_down():
+        if group is not _URGENT and len(self._waiting) > _BACKLOG and self._should_slow_down():
             await asyncio.sleep(min((monotonic() - began) * _PAUSE_FACTOR, _LONGEST_PAUSE))
         self._busy_groups -= Counter([group])  # which also drops those at zero
         self._busy_namespaces -= Counter([key[0]])
