@@ -23,6 +23,7 @@ from hack.bench import (
 BENCHMARKS = {
     module.__name__.rpartition(".")[2]: module.measure
     for module in (
+        scale,
         rollout,
         credentials,
         rbac,
@@ -37,7 +38,6 @@ BENCHMARKS = {
         deadlines,
         entries,
         hosts,
-        scale,
     )
 }
 

@@ -10,12 +10,13 @@ import uvloop
 from hack.bench import bare
 from hack.bench.rig import Figure, Hub, fresh_sandbox, until
 from legation.agent.gateway import RejectedError
-from legation.api import keys, times
+from legation.api import keys, names, times
 from legation.api.base import Object
 from legation.api.host import AgentHost
 from legation.api.target import Target
 from legation.api.window import ChangeWindow
 from legation.hub.resources import resource_of
+from legation.kube import resources
 from legation.kube.client import Client
 from legation.protocol.messages import Poll, Report
 from legation.sandbox.hub import Sandbox
@@ -24,7 +25,15 @@ _ROUNDS = 10
 
 
 async def revocation_delay(hub: Hub, api: bare.Api, target: str, token: str) -> float:
-    """From sending the annotation to the token's first refusal."""
+    """From sending the annotation until the token has been refused.
+
+    The token is tried once its Role is empty. RBAC goes through a namespace's bindings for each try, so one that
+    comes too early would only keep the next waiting.
+    """
+
+    async def is_emptied() -> bool:
+        role = await hub.client.get(resources.ROLES, (hub.namespace, names.identity(target)))
+        return not (role and role.get("rules"))
 
     async def refused() -> bool:
         return not await api.admits(token, resource_of(Target).path(hub.namespace, target))
@@ -33,6 +42,7 @@ async def revocation_delay(hub: Hub, api: bare.Api, target: str, token: str) -> 
         raise SystemExit("a token that is not revoked does not work")
     began = time.monotonic()
     await hub.annotate(Target, target, keys.CREDENTIAL, keys.REVOKED)
+    await until(is_emptied)
     await until(refused)
     return time.monotonic() - began
 

@@ -12,7 +12,19 @@ from hack.bench import bare, webhook
 from hack.bench.deadlines import revocation_delay
 from hack.bench.fleet import ANNOTATED, bind_agent
 from hack.bench.inputs import GOAL_MS, longest_pause
-from hack.bench.rig import Figure, Hub, cpu_seconds, each, fresh_sandbox, metric, p99, peak_megabytes, scrape, writes
+from hack.bench.rig import (
+    ROUNDS,
+    Figure,
+    Hub,
+    cpu_seconds,
+    each,
+    fresh_sandbox,
+    metric,
+    p99,
+    peak_megabytes,
+    scrape,
+    writes,
+)
 from legation.api import keys, names
 from legation.api.binding import Profile
 from legation.api.registry import Registry
@@ -36,6 +48,9 @@ class _Cost:
     wall: float
     operator: float
     control_plane: float
+
+    def __str__(self) -> str:
+        return f"{self.wall:.0f} ms each (CPU: operator {self.operator:.0f}, control plane {self.control_plane:.0f})"
 
 
 async def _deliver(sandbox: Sandbox, hubs: list[Hub], count: int) -> _Cost:
@@ -88,30 +103,34 @@ async def _admission(hub: Hub, resource: resources.Resource) -> float:
 
 async def _rotate(sandbox: Sandbox, hubs: list[Hub], where: str) -> list[Figure]:
     """Every Target is asked to rotate. The probes begin with a backlog, and the benchmark ends before the rotation."""
-    hub, revoked = hubs[0], [f"t{MANY - number * 10}" for number in range(1, _REVOCATIONS + 1)]
+    hub, revoked = hubs[0], [f"t{MANY - number * 10}" for number in range(1, 2 * _REVOCATIONS + 1)]
     tokens = {name: await hub.token_of(name) for name in revoked}
-    ours, floor, delays = list[float](), list[float](), list[float]()
+    ours, floor, beside, alone = list[float](), list[float](), list[float](), list[float]()
 
     async def admit() -> None:
         """Both at once, so that a stall of the API server's own meets both."""
-        while len(delays) < _REVOCATIONS:
+        while len(beside) < _REVOCATIONS:
             took = await asyncio.gather(_admission(hub, resource_of(Release)), _admission(hub, webhook.RELEASES))
             ours.append(took[0])
             floor.append(took[1])
 
-    async def revoke() -> None:
-        async with bare.connected(sandbox) as api:
-            for name, token in tokens.items():
-                delays.append(await revocation_delay(hub, api, name, token))
-                await asyncio.sleep(0.5)
+    async def revoke(targets: list[str], delays: list[float]) -> None:
+        for name in targets:
+            delays.append(await revocation_delay(hub, api, name, tokens[name]))
+            await asyncio.sleep(0.5)
 
-    async with webhook.serving(sandbox, hub.client):
+    async with webhook.serving(sandbox, hub.client), bare.connected(sandbox) as api:
         others = (number for number in range(MANY) if f"t{number}" not in tokens)
         await each(others, lambda number: hubs[number % len(hubs)].annotate(Target, f"t{number}", keys.ROTATE, "1"))
-        await asyncio.gather(admit(), revoke())
-    if (left := MANY - metric(sandbox, "legation_credential_rotations_total", cause="Requested")) <= 2 * _REVOCATIONS:
+        await asyncio.gather(admit(), revoke(revoked[:_REVOCATIONS], beside))
+        await revoke(revoked[_REVOCATIONS:], alone)
+    if (left := MANY - metric(sandbox, "legation_credential_rotations_total", cause="Requested")) <= 2 * len(revoked):
         raise SystemExit("the rotation ended before its probes")
-    refused = f"refused in {p99(delays) * 1000:.0f} ms at p99, and {statistics.median(delays) * 1000:.0f} at the median"
+    delays = beside + alone
+    refused = (
+        f"refused in {p99(delays) * 1000:.0f} ms at p99, {statistics.median(delays) * 1000:.0f} at the median, "
+        f"{delays[0] * 1000:.0f} for the first and {max(delays) * 1000:.0f} at worst"
+    )
     admitted = f"{p99(ours) * 1000:.0f} ms at p99 (of {len(ours)}), and a bare webhook {p99(floor) * 1000:.0f} ms"
     return [
         Figure(f"a revocation {where}, with {left:.0f} still to rotate", refused, "250 ms", p99(delays) < 0.25),
@@ -119,37 +138,40 @@ async def _rotate(sandbox: Sandbox, hubs: list[Hub], where: str) -> list[Figure]
     ]
 
 
-async def _measure(sandbox: Sandbox, count: int, namespaces: int, few: _Cost | None) -> tuple[_Cost, list[Figure]]:
-    where, figures = f"in {namespaces} namespace{'s' * (namespaces > 1)}", []
+async def _few(sandbox: Sandbox) -> _Cost:
+    async with await Client.from_file(sandbox.hub.kubeconfig) as client:
+        return await _deliver(sandbox, [Hub(client, "fleet-0")], FEW)
+
+
+async def _many(sandbox: Sandbox, namespaces: int, where: str) -> tuple[_Cost, float, list[Figure]]:
+    """With how much of the cost RBAC's walk through one namespace's bindings accounts for."""
     async with await Client.from_file(sandbox.hub.kubeconfig) as client:
         hubs = [Hub(client, f"fleet-{number}") for number in range(namespaces)]
-        cost = await _deliver(sandbox, hubs, count)
-        result = (
-            f"{cost.wall:.0f} ms each, with {cost.operator:.0f} ms of the operator's CPU and {cost.control_plane:.0f} "
-            f"of the API server's and etcd's, in {peak_megabytes(sandbox):.0f} MB"
-        )
-        ratio, goal, walk = cost.wall / (few or cost).wall, "1.2", 0.0
-        if few and namespaces == 1:
-            walk = await _binding_ms(sandbox, hubs[0]) / 2  # on average, half of the RoleBindings were there
-            goal += f", and the {walk:.0f} ms that RBAC takes of a bare client"
-        is_met = cost.wall <= 1.2 * (few or cost).wall + walk
-        figures.append(Figure(f"{count} Targets with charts {where}", f"{ratio:.2f} times: {result}", goal, is_met))
-        if few:
-            pause = await longest_pause(sandbox, asyncio.to_thread(scrape, sandbox))
-            figures.append(
-                Figure("a scrape", f"holds the operator for {pause:.0f} ms", f"{GOAL_MS} ms", pause <= GOAL_MS)
-            )
-            memory = peak_megabytes(sandbox)
-            figures += await _rotate(sandbox, hubs, where)
-            result = f"{memory:.0f} MB, and {peak_megabytes(sandbox):.0f} MB in its rotation"
-            figures.append(Figure(f"memory with that fleet {where}", result, "400 MB before it", memory <= 400))
-    return cost, figures
+        cost = await _deliver(sandbox, hubs, MANY)
+        # On average, half of the RoleBindings were there.
+        walk = await _binding_ms(sandbox, hubs[0]) / 2 if namespaces == 1 else 0
+        pauses = [await longest_pause(sandbox, asyncio.to_thread(scrape, sandbox)) for _ in range(ROUNDS)]
+        held, memory = f"holds the operator for {', '.join(f'{one:.0f}' for one in pauses)} ms", peak_megabytes(sandbox)
+        figures = [Figure(f"a scrape {where}", held, f"{GOAL_MS} ms", statistics.median(pauses) <= GOAL_MS)]
+        figures += await _rotate(sandbox, hubs, where)
+    result = f"{memory:.0f} MB, and {peak_megabytes(sandbox):.0f} MB in its rotation"
+    return cost, walk, [*figures, Figure(f"memory with that fleet {where}", result, "400 MB before it", memory <= 400)]
+
+
+def _baseline() -> _Cost:
+    with fresh_sandbox() as sandbox:
+        return uvloop.run(_few(sandbox))
 
 
 def measure() -> Iterator[Figure]:
-    few = None
-    for count, namespaces in ((FEW, 1), (MANY, 10), (MANY, 1)):
+    """The machine's speed drifts, so each large fleet is compared with a small one before it and another after it."""
+    before = _baseline()
+    for namespaces, where in ((10, "in 10 namespaces"), (1, "in 1 namespace")):
         with fresh_sandbox() as sandbox:
-            cost, figures = uvloop.run(_measure(sandbox, count, namespaces, few))
-        few = few or cost
+            cost, walk, figures = uvloop.run(_many(sandbox, namespaces, where))
         yield from figures
+        few = statistics.mean([before.wall, (after := _baseline()).wall])
+        result = f"{cost.wall / few:.2f} times: {cost}; {FEW} before took {before}, and after it {after}"
+        goal = f"1.2, and the {walk:.0f} ms that RBAC takes of a bare client" if walk else "1.2"
+        yield Figure(f"{MANY} Targets with charts {where}", result, goal, cost.wall <= 1.2 * few + walk)
+        before = after
