@@ -31,8 +31,10 @@ def _maps(kib: int, part: float) -> Json:
 
 
 def _selector(part: float) -> Json:
+    """Only its last expression rules the Targets out."""
     values = [f"v{number}" for number in range(1000)]
-    return {"matchExpressions": [{"key": "ring", "operator": "NotIn", "values": values} for _ in _of(64, part)]}
+    *passing, last = ({"key": "ring", "operator": "NotIn", "values": values} for _ in _of(64, part))
+    return {"matchExpressions": [*passing, last | {"operator": "In"}]}
 
 
 def _hosts(part: float, second: int = 0) -> list[str]:
@@ -91,7 +93,7 @@ INPUTS: dict[str, tuple[type[Object], Callable[[float], Json]]] = {
     "a schedule of that run": (AgentRunSchedule, lambda part: {"schedule": "@yearly", "template": _ansible(part)}),
     "a Profile of 64 expressions": (
         Profile,
-        lambda part: {"releaseRef": {"name": "none"}, "targetSelector": _selector(part) | {"matchLabels": {"a": "b"}}},
+        lambda part: {"releaseRef": {"name": "none"}, "targetSelector": _selector(part)},
     ),
     "a Release with 256 KiB of values and as much of overrides": (
         Release,
