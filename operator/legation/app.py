@@ -101,7 +101,7 @@ async def run(settings: Settings, plug_ins: Callable[[Hub], Sequence[Feature[Any
             [feature.hooks for feature in features],
             hold=hub.hold,
             clock=hub.now,
-            is_in_demand=servers.provides.is_in_demand,
+            is_webhook_busy=servers.provides.is_busy,
         )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(manager.run())

@@ -1,7 +1,8 @@
 """The Kopf handlers, for the kinds that change most and for the admission webhook.
 
 An event handler puts the object into its informer. That updates the cache and queues every controller that watches
-the kind. For a Target, the next stop is `credentials/reconciler.py`, which writes its status.
+the kind. A Target's controller is declared in `credentials/feature.py`, and `credentials/reconciler.py` writes its
+status.
 
 There are no timers, indexes, change handlers or peering. They are slower, and they write on users' objects.
 """

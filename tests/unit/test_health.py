@@ -52,5 +52,5 @@ def test_a_failure_between_two_good_reports_is_remembered_for_that_revision():
     recovered = report(report(installed, at=later), at=later + timedelta(seconds=1), ready=True)
     heartbeat = report(recovered, at=later + timedelta(minutes=1), ready=True)
     assert [one.releases[0].last_failure for one in (installed, recovered, heartbeat)] == [None, later, later]
-    assert (heartbeat.heard_at, heartbeat.news) == (later + timedelta(minutes=1), recovered.news)
+    assert (heartbeat.heard_at, heartbeat.content_hash) == (later + timedelta(minutes=1), recovered.content_hash)
     assert report(heartbeat, ready=True, revision="0.0.3").releases[0].last_failure is None

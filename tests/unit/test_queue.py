@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import contextvars
 import itertools
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -131,6 +132,17 @@ async def test_a_backlog_of_urgent_keys_does_not_slow_down(monkeypatch):
         at_once = len(reconciles.started)
         await reconciles.finish(keys[0])
         assert len(reconciles.started) == at_once + 1
+
+
+async def test_the_retry_of_an_urgent_key_is_no_reason_to_slow_down(monkeypatch):
+    async with running([A1], is_urgent=lambda key: True) as (queue, reconciles):
+        assert queue.has_urgent_work()
+        await reconciles.finish(A1, Failure("no"))
+        later = time.monotonic() + 10
+        monkeypatch.setattr("legation.kube.queue.monotonic", lambda: later)
+        queue.add(A1)
+        await settle()
+        assert (reconciles.started, queue.has_urgent_work()) == ([A1, A1], False)
 
 
 async def test_a_reconcile_keeps_nothing_of_whoever_asked_for_it():

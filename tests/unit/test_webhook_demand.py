@@ -18,4 +18,4 @@ def test_the_queues_give_way_only_while_calls_go_on(monkeypatch, calls, now, in_
     monkeypatch.setattr(webhook, "monotonic", iter([*calls, now]).__next__)
     for _ in calls:
         server._note_demand()
-    assert server.is_in_demand() == in_demand
+    assert server.is_busy() == in_demand

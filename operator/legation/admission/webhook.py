@@ -55,7 +55,7 @@ class Webhook:
         self._listening = False
         self._asked_since = self._asked_at = float("-inf")
 
-    def is_in_demand(self) -> bool:
+    def is_busy(self) -> bool:
         """Whether somebody is applying one object after another, whose writes compete with ours for the API server."""
         return monotonic() - self._asked_at < _DEMAND_SECONDS < self._asked_at - self._asked_since
 

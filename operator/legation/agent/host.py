@@ -60,7 +60,7 @@ class HostAgent:
         self._engine = engine
         self._allow_loopback = allow_loopback
         self._runs: dict[str, asyncio.Task[None]] = {}
-        self._errands: dict[str, asyncio.Task[None]] = {}
+        self._changes: dict[str, asyncio.Task[None]] = {}
         self._settings = settings
         self._gateway = gateway
         self._keys = keyring.Keyring() if settings.attests else keyring.load(state)
@@ -76,7 +76,7 @@ class HostAgent:
         try:
             await self._stay_in_touch()
         finally:
-            for task in (tasks := [*self._runs.values(), *self._errands.values()]):
+            for task in (tasks := [*self._runs.values(), *self._changes.values()]):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
@@ -116,36 +116,36 @@ class HostAgent:
                 f"not enrolled, and there is no code in {self._config / CODE_FILE}; see `legation host enrol`"
             )
         try:
-            orders = await self._poll(self._keys.current, wait)
+            commands = await self._poll(self._keys.current, wait)
         except RejectedError:
             if self._settings.attests:  # a restored hub may have forgotten these keys
                 with contextlib.suppress(Failure):
                     await self._attest()
             raise
-        await self._obey(orders, self._keys.current)
-        if orders.rotate_keys and (self._keys.next is None or self._keys.next_is_for_code):
+        await self._carry_out(commands, self._keys.current)
+        if commands.rotate_keys and (self._keys.next is None or self._keys.next_is_for_code):
             self._keep(next=PrivateKeys.generate(), next_is_for_code=False)
-        elif orders.rotate_keys:
+        elif commands.rotate_keys:
             raise Failure("the hub has not taken the new keys yet")
 
-    async def _obey(self, orders: Commands, keys: PrivateKeys) -> None:
+    async def _carry_out(self, commands: Commands, keys: PrivateKeys) -> None:
         if self._upgrade and not self._runner.error:  # the updater waits for this, or puts the earlier agent back
             files.write(self._home / ONLINE_FILE, Online(upgrade=self._upgrade))
             self._upgrade = None
-        for run_id in orders.offers:
+        for run_id in commands.offers:
             self._take(run_id)
-        if orders.changes and not self._errands:
+        if commands.changes and not self._changes:
             logins = HostLogins(self._home, self._gateway.agent_id, allow_loopback=self._allow_loopback)
             call = partial(self._gateway.call, "change")
-            change = ChangeTask(orders.changes[0], call, self._present_keys, logins.login_for)
-            self._errands[orders.changes[0]] = task = asyncio.create_task(change.run())
-            task.add_done_callback(lambda _: self._errands.clear())
-        if orders.update:
+            change = ChangeTask(commands.changes[0], call, self._present_keys, logins.login_for)
+            self._changes[commands.changes[0]] = task = asyncio.create_task(change.run())
+            task.add_done_callback(lambda _: self._changes.clear())
+        if commands.update:
             probe = partial(self._gateway.call, "poll", Poll(report=self._report()), keys)
-            await self._updates.apply(orders.update, keys.sealing, probe)
-        if orders.upgrade and not self._runs:
-            files.write(self._home / REQUEST_FILE, orders.upgrade)
-        if orders.restart and not self._runs:
+            await self._updates.apply(commands.update, keys.sealing, probe)
+        if commands.upgrade and not self._runs:
+            files.write(self._home / REQUEST_FILE, commands.upgrade)
+        if commands.restart and not self._runs:
             raise _RestartRequestedError
 
     def _take(self, run_id: str) -> None:
@@ -205,7 +205,7 @@ class HostAgent:
         try:
             while wait and not call.done():
                 await asyncio.wait(
-                    [call, *self._runs.values(), *self._errands.values()],
+                    [call, *self._runs.values(), *self._changes.values()],
                     timeout=2,
                     return_when=asyncio.FIRST_COMPLETED,
                 )
@@ -242,7 +242,7 @@ class HostAgent:
             running=len(self._runs),
             runs=tuple(self._runs),
             job_types=(work.ANSIBLE, work.KUBERNETES, work.RUN_ACCOUNTS, work.PROJECTS, changes.JOB_TYPE),
-            changes=tuple(self._errands),
+            changes=tuple(self._changes),
             changes_key=changes_key,
             verdict=Verdict.read(self._home),
             upgradable=policy is not None and policy.upgrades is not None,

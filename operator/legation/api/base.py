@@ -113,6 +113,7 @@ class Condition(Model):
 
     @property
     def holds(self) -> bool:
+        """Whether its status is True."""
         return self.status == "True"
 
 

@@ -4,6 +4,8 @@ Watches: Targets with `spec.changes`, what their agents report, and changes as t
 Secrets are not watched.
 
 Writes: the condition ChangesReady, as a result that the Target reconciler puts into the status.
+
+Always holds: the login that may write is never used for this check.
 """
 
 from datetime import datetime, timedelta

@@ -68,7 +68,7 @@ def restore(
         typer.echo(printable(refusal), err=True)
     typer.echo(f"Created {counts['created']} objects; {counts['there']} were there already.", err=True)
     if refusals:
-        raise Failure(f"{len(refusals)} were refused; mend the cause and run this again, before you end the hold")
+        raise Failure(f"{len(refusals)} were refused; fix the cause and run this again, before you end the hold")
     typer.echo("Before you end the hold, revoke again every agent that was revoked after the backup.", err=True)
 
 

@@ -111,7 +111,7 @@ def _unless_heartbeat(hub: Hub, key: Key, old: ReportSummary | None, new: Report
         target = hub.cache.targets.get(key)
         connected = target.status.condition(conditions.AGENT_CONNECTED) if target else None
         in_time = is_connected(old, hub.now())
-        if connected and connected.holds and in_time and old.news == new.news:
+        if connected and connected.holds and in_time and old.content_hash == new.content_hash:
             return []
     return [key]
 

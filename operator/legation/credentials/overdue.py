@@ -1,4 +1,11 @@
-"""Notices that an agent's heartbeat is overdue, so that a Target is not reconciled just to find that it is not."""
+"""The reconciler of heartbeats, so that a Target is not reconciled just to find that its agent is still connected.
+
+Watches: TargetReports, apart from heartbeats that come in time.
+
+Writes: nothing to the API server. It publishes which agents are overdue, for the Target reconciler.
+
+Always holds: a report is looked at again at the moment when its last heartbeat would be overdue.
+"""
 
 from datetime import datetime
 

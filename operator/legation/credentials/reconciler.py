@@ -6,8 +6,11 @@ CA, and what the features delivery, trust, spire and changes publish.
 Writes: those objects, the credential that delivery is to put into the charts, and the Target's status, which nothing
 else writes.
 
-Always holds: an old token is deleted only once the agent has proved the new one, or once nothing is left that could.
-A revocation waits for nothing, and is carried out even on hold.
+Always holds: an old token is deleted only once the agent has reported with the new one, or once no agent can get that.
+A revocation waits for nothing, and is carried out even on hold, which is how the operator is paused during a restore.
+
+A user revokes a Target, and it gets no new token. Delivery withdraws one token when somebody who could read it in the
+charts may no longer have it, and that token is replaced.
 """
 
 from dataclasses import dataclass
@@ -97,7 +100,7 @@ class TargetReconciler:
         if self._hub.hold or self._tokens is None:
             if self._identities.was_revoked(target):
                 await self._identities.revoke(target)
-                return _Outcome(status.LIFTED if self._hub.hold else status.DISABLED)
+                return _Outcome(status.REVOCATION_LIFTED if self._hub.hold else status.DISABLED)
             if self._hub.hold:
                 return stored
             await pin_revocation(self._hub.cache.targets, target)
@@ -106,7 +109,7 @@ class TargetReconciler:
             return _Outcome(status.DISABLED)
         if until := await self._identities.ensure_access(target, now):
             lifted = stored.condition is not None and stored.condition.reason == Reason.REVOKED
-            return _Outcome(status.LIFTED if lifted else None, self._stored_if_usable(target), until)
+            return _Outcome(status.REVOCATION_LIFTED if lifted else None, self._stored_if_usable(target), until)
         current = await self._mint_if_due(target, self._tokens, now)
         return await self._retire_old_tokens(target, self._tokens, current, now)
 
@@ -151,9 +154,9 @@ class TargetReconciler:
         (current, claims), delivered = minted, self._delivery_result(target)
         report = self._hub.cache.reports.get(target.key)
         missing = plan.missing_proof(current, report, delivered.token_revisions if delivered else None)
-        withdrawal, has_receiver = self._hub.results.withdrawals.get(target.key) or (None, False)
+        withdrawal, is_deliverable = self._hub.results.withdrawals.get(target.key) or (None, False)
         silent = status.connection(report, now).reason == Reason.HEARTBEAT_MISSED
-        unprovable = plan.unprovable_token(withdrawal, delivered=has_receiver, silent=silent)
+        unprovable = plan.unprovable_token(withdrawal, delivered=is_deliverable, silent=silent)
         secrets = self._identities.secrets_of(target.key)
         retired = plan.plan_retirement(secrets, current, proven=missing is None, now=now, unprovable=unprovable)
         for secret in retired:
@@ -193,8 +196,10 @@ class TargetReconciler:
             # After a restart, what is stored stands until the charts have been compared with the registry again.
             same_token = _secret_name(outcome.credential) == _secret_name(stored.agent_credential)
             rendered = _if_current(target, conditions.RELEASES_RENDERED) if same_token else None
-            key_problem = stored.condition(conditions.DELIVERY_KEY_APPLIED)
-            delivered = DeliveryResult(None, rendered or status.RENDERING, stored.delivery, key_problem=key_problem)
+            delivery_key_problem = stored.condition(conditions.DELIVERY_KEY_APPLIED)
+            delivered = DeliveryResult(
+                None, rendered or status.RENDERING, stored.delivery, delivery_key_problem=delivery_key_problem
+            )
         connected = status.connection(self._hub.cache.reports.get(target.key), now)
         delivery, deadlines = self._with_health(target, delivered.delivery, now)
         registered = results.workloads_registered.of(target) or _if_current(target, conditions.WORKLOADS_REGISTERED)
@@ -206,7 +211,7 @@ class TargetReconciler:
         details = (
             outcome.condition,
             None if self._hub.hold and delivered.condition == status.RENDERING else delivered.condition,
-            delivered.key_problem,
+            delivered.delivery_key_problem,
             connected,
             health.summary(delivery.releases) if delivery and delivery.releases else None,
             registered if target.spec.spire else None,

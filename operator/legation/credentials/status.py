@@ -28,7 +28,7 @@ REVOKED = conditions.false(
     Reason.REVOKED,
     f"Revoked. To mint afresh, remove the annotation {keys.CREDENTIAL} the way it was set: in Git or with kubectl.",
 )
-LIFTED = conditions.false(
+REVOCATION_LIFTED = conditions.false(
     CREDENTIAL_READY,
     Reason.REVOKED,
     "The revocation is lifted. Minting starts 15 s later, when no old token is cached.",

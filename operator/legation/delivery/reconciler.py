@@ -41,7 +41,7 @@ from legation.oci import versions
 from legation.reasons import Reason
 
 _PUSHES = Counter("legation_chart_versions_total", "Bootstrap versions pushed, each with its changed wrapper charts.")
-_RECHECK_SECONDS = 900  # how soon a chart that was removed or altered in the registry is put back
+_RECHECK_SECONDS, _MAX_RECHECK_SECONDS = 900, 3600  # how soon a chart that was removed or altered is put back
 _RECHECKS_A_SECOND = 3  # each takes two requests for every chart, and a registry may throttle or bill them
 _SWEEP_RETRY = timedelta(minutes=5)
 _KEEP_RECORD = timedelta(days=30)
@@ -103,9 +103,9 @@ class DeliveryReconciler:
             reason = error.reason if isinstance(error, Blocked) else Reason.RENDER_FAILED
             condition = conditions.false(conditions.RELEASES_RENDERED, reason, str(error))
             annotated = (c.unique_name or c.label for c in self._graph.candidates(target) if c.release.wants_credential)
-            key_problem = target.status.condition(conditions.DELIVERY_KEY_APPLIED)
+            delivery_key_problem = target.status.condition(conditions.DELIVERY_KEY_APPLIED)
             result = DeliveryResult(
-                inputs, condition, target.status.delivery, dict.fromkeys(sorted(annotated)), key_problem
+                inputs, condition, target.status.delivery, dict.fromkeys(sorted(annotated)), delivery_key_problem
             )
             results.deliveries.set(target, result)
             raise
@@ -260,7 +260,7 @@ class DeliveryReconciler:
 
 def recheck_after(uid: str, targets: int) -> timedelta:
     """Up to a third sooner for each Target, so that those that were pushed together are not checked together."""
-    longest = max(_RECHECK_SECONDS, targets // _RECHECKS_A_SECOND)
+    longest = min(max(_RECHECK_SECONDS, targets // _RECHECKS_A_SECOND), _MAX_RECHECK_SECONDS)
     return timedelta(seconds=longest - int(names.digest(uid), 16) % (longest // 3))
 
 

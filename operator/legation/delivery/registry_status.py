@@ -5,6 +5,8 @@ Secret can be watched.
 
 Writes: the Registry's status, which says whether it answers, how discovery went, and which clusters lack its new pull
 login.
+
+Always holds: the registry is only read, and while it answers, only once a minute or after an edit.
 """
 
 from datetime import datetime, timedelta

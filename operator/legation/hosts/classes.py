@@ -4,7 +4,9 @@ Watches: those kinds, and the sizes that hosts ask for. A class is also checked 
 occurrence ends.
 
 Writes: their status, which has what the cloud says of a class's subnets, sizes and resources, and a window's next
-occurrences. In the cloud this only reads.
+occurrences.
+
+Always holds: nothing is changed in a cloud, and a cloud that is merely busy does not erase what was read before.
 """
 
 import contextlib

@@ -57,21 +57,21 @@ class ReportSummary(Child):
     """As one text with spaces, since a fleet has very many. None if the agent has named none."""
     workloads_omitted: int = 0
     abilities: Abilities | None = None
-    news: int = 0
+    content_hash: int = 0
     """A hash of all that a heartbeat leaves as it is."""
 
     @classmethod
     def read(cls, body: Json, now: datetime, last: Self | None = None, *, workloads: bool = False) -> Self:
         sent = body.get("spec") or {}
-        news = hash(orjson.dumps([{**body["metadata"], **_VOLATILE}, {**sent, "lastReportTime": None}]))
-        if last and last.news == news and (moment := sent.get("lastReportTime")):
+        content_hash = hash(orjson.dumps([{**body["metadata"], **_VOLATILE}, {**sent, "lastReportTime": None}]))
+        if last and last.content_hash == content_hash and (moment := sent.get("lastReportTime")):
             return replace(last, heard_at=min(datetime.fromisoformat(moment.upper()), now))
         spec = TargetReport.model_validate(body).spec
         before = {state.name: state for state in last.releases} if last else {}
         homes = [match[1] for state in spec.releases or () if (match := _BOOTSTRAP.fullmatch(state.name))]
         return cls.parse(
             body,
-            news=news,
+            content_hash=content_hash,
             credential_id=spec.credential_id,
             workloads=" ".join(spec.workloads) if workloads and spec.workloads is not None else None,
             workloads_omitted=spec.workloads_omitted or 0,

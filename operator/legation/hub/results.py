@@ -63,7 +63,7 @@ class DeliveryResult:
     delivery: Delivery | None = None
     token_revisions: Mapping[str, str | None] = field(default_factory=dict)
     """For each annotated Release's uniqueName, the revision that has the credential, or None if none has."""
-    key_problem: Condition | None = None
+    delivery_key_problem: Condition | None = None
     handovers: Mapping[str, str] = field(default_factory=dict)
     """For each Release that is being left running, by uniqueName, the version of its last wrapper chart."""
 

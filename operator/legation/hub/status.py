@@ -53,15 +53,21 @@ class StatusWriter:
         return [] if is_own else [key]
 
     async def write(
-        self, store: Store[R], subject: R, fresh: Iterable[Condition], *, now: datetime | None = None, **fields: object
+        self,
+        store: Store[R],
+        subject: R,
+        desired: Iterable[Condition],
+        *,
+        now: datetime | None = None,
+        **fields: object,
     ) -> bool:
         """Write the status if it changed, and say so. An event is posted for each condition that broke or recovered."""
         if subject.key in store.unreadable:
-            fresh = _replacing_ready(fresh, _UNREADABLE)
-        known, generation = subject.status, subject.metadata.generation
-        stamped = conditions.stamped(known, fresh, generation=generation, now=now or self._clock())
-        status = known.model_copy(update={"observed_generation": generation, "conditions": stamped, **fields})
-        if status == known:
+            desired = _replacing_ready(desired, _UNREADABLE)
+        stored, generation = subject.status, subject.metadata.generation
+        timed = conditions.stamped(stored, desired, generation=generation, now=now or self._clock())
+        status = stored.model_copy(update={"observed_generation": generation, "conditions": timed, **fields})
+        if status == stored:
             return False
         interned(status)  # so that the stored one shares its parts with the results that it was made from
         self._writing[uid := subject.metadata.uid] = status
@@ -73,9 +79,9 @@ class StatusWriter:
             raise
         finally:
             self._writing.pop(uid, None)
-        details = [condition for condition in stamped if condition.type not in _SUMMARIES]
-        for new in details or stamped:
-            if _deserves_event(known.condition(new.type), new):
+        details = [condition for condition in timed if condition.type not in _SUMMARIES]
+        for new in details or timed:
+            if _deserves_event(stored.condition(new.type), new):
                 self.event(subject, new.reason, new.message, warning=not new.holds)
         return True
 
@@ -92,14 +98,14 @@ class StatusWriter:
         async def show(key: Key, error: Failure) -> None:
             if not isinstance(error, ApiError) or not (problem := as_blocked(error)) or not (subject := store.get(key)):
                 return
-            known, generation = subject.status, subject.metadata.generation
-            summary = conditions.stamped(known, not_ready(problem), generation=generation, now=self._clock())
-            if known.condition(READY) == summary[0]:
+            stored, generation = subject.status, subject.metadata.generation
+            summary = conditions.stamped(stored, not_ready(problem), generation=generation, now=self._clock())
+            if stored.condition(READY) == summary[0]:
                 return
             self.event(subject, problem.reason, str(problem), warning=True)
             # The other conditions keep their generation, since nothing has been found out about them.
-            details = (condition for condition in known.conditions if condition.type not in _SUMMARIES)
-            status = known.model_copy(update={"conditions": (*summary, *details)})
+            details = (condition for condition in stored.conditions if condition.type not in _SUMMARIES)
+            status = stored.model_copy(update={"conditions": (*summary, *details)})
             with contextlib.suppress(ApiError):  # it may be the status that is refused
                 store.update(
                     await store.client.replace_status(store.resource, key, subject.metadata.uid, status.wire())
@@ -108,8 +114,8 @@ class StatusWriter:
         return show
 
 
-def _replacing_ready(fresh: Iterable[Condition], error: Blocked) -> list[Condition]:
-    return [*not_ready(error), *(condition for condition in fresh if condition.type not in _SUMMARIES)]
+def _replacing_ready(desired: Iterable[Condition], error: Blocked) -> list[Condition]:
+    return [*not_ready(error), *(condition for condition in desired if condition.type not in _SUMMARIES)]
 
 
 def _deserves_event(old: Condition | None, new: Condition) -> bool:

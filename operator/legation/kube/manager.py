@@ -30,12 +30,12 @@ class Manager:
         *,
         hold: bool,
         clock: Callable[[], datetime],
-        is_in_demand: Callable[[], bool] = lambda: False,
+        is_webhook_busy: Callable[[], bool] = lambda: False,
     ) -> None:
         self._election = election
         self._informers = informers
         self._hooks = hooks
-        self._is_in_demand = is_in_demand
+        self._is_webhook_busy = is_webhook_busy
         self._queues = [_queue_for(controller, clock, self._should_slow_down) for controller in controllers]
         queues = (
             Service(queue.run, controller.leader_only, controller.runs_on_hold)
@@ -78,7 +78,7 @@ class Manager:
 
     def _should_slow_down(self) -> bool:
         """Backlogs leave the API server to people's writes and to revocations."""
-        return self._is_in_demand() or any(queue.has_urgent_work() for queue in self._queues)
+        return self._is_webhook_busy() or any(queue.has_urgent_work() for queue in self._queues)
 
     async def _lead(self, handover: Handover) -> None:
         # From here on our own writes keep the caches right, but they may lack some of the last leader's.

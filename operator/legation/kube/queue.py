@@ -24,14 +24,14 @@ _FIRST_BACKOFF = 0.25
 _LONGEST_TIMER = 3600.0  # timers run on the monotonic clock, and deadlines on the wall clock, which may be stepped
 _URGENT, _URGENT_WORKERS, _URGENT_SECONDS = object(), 64, 3
 _BACKLOG = 20
-_MOST_PASSED_OVER = 10
+_MAX_SKIPS = 10
 _PAUSE_FACTOR, _LONGEST_PAUSE = 10, 2.0  # by the time that a reconcile took, so one that made no call costs nothing
 
 Reconcile = Callable[[Key], Awaitable[datetime | None]]
 """Brings one object up to date, and returns when it wants to run again."""
 
 
-class _Line(NamedTuple):
+class _Subqueue(NamedTuple):
     group: Hashable
     can_wait: bool
 
@@ -76,14 +76,14 @@ class WorkQueue:
         self._tasks: asyncio.TaskGroup | None = None
         self._waiting: set[Key] = set()
         self._urgent: deque[Key] = deque()
-        self._turns: dict[str, dict[_Line, deque[Key]]] = {}  # by namespace, the next to go first
+        self._subqueues: dict[str, dict[_Subqueue, deque[Key]]] = {}  # by namespace, the next to go first
         self._busy_groups: Counter[Hashable] = Counter()
         self._busy_namespaces: Counter[str] = Counter()
-        self._passed_over: Counter[str] = Counter()  # turns in a row that went past a namespace's keys that can wait
+        self._skips: Counter[str] = Counter()  # turns in a row that went past a namespace's keys that can wait
         self._running: dict[Key, float] = {}
         self._again: set[Key] = set()
         self._backoffs: dict[Key, Backoff] = {}
-        self._gathering: set[Key] = set()
+        self._debounced: set[Key] = set()
         self._timers = Timers(self.add)
         _DEPTH.labels(name).set_function(lambda: len(self._waiting))
 
@@ -109,8 +109,8 @@ class WorkQueue:
         if self._is_urgent(key):
             self._urgent.append(key)  # it may be in a group too; whichever comes second is skipped
         elif key not in self._waiting:
-            line = _Line(self._group_of(key), self._can_wait(key))
-            self._turns.setdefault(key[0], {}).setdefault(line, deque()).append(key)
+            subqueue = _Subqueue(self._group_of(key), self._can_wait(key))
+            self._subqueues.setdefault(key[0], {}).setdefault(subqueue, deque()).append(key)
         self._waiting.add(key)
         self._dispatch()
 
@@ -118,11 +118,11 @@ class WorkQueue:
         """Like `add`, but later. Further calls for the key until then change nothing."""
 
         def due() -> None:
-            self._gathering.remove(key)
+            self._debounced.remove(key)
             self.add(key)
 
-        if key not in self._gathering:
-            self._gathering.add(key)
+        if key not in self._debounced:
+            self._debounced.add(key)
             asyncio.get_running_loop().call_later(delay, due)
 
     async def run(self) -> None:
@@ -138,10 +138,10 @@ class WorkQueue:
             for state in (
                 self._waiting,
                 self._urgent,
-                self._turns,
+                self._subqueues,
                 self._busy_groups,
                 self._busy_namespaces,
-                self._passed_over,
+                self._skips,
                 self._running,
                 self._again,
                 self._timers,
@@ -150,31 +150,32 @@ class WorkQueue:
 
     def _dispatch(self) -> None:
         while self._urgent and self._busy_namespaces.total() < self._workers + _URGENT_WORKERS:
-            self._urgent_at = monotonic()
-            self._start(self._urgent.popleft(), _URGENT)
-        while self._busy_namespaces.total() < self._workers and (turn := next(self._open_turns(), None)):
-            namespace, line = turn
-            lines = self._turns.pop(namespace)
-            keys = lines.pop(line)
+            if (key := self._urgent.popleft()) not in self._backoffs:  # one that keeps failing must not slow the rest
+                self._urgent_at = monotonic()
+            self._start(key, _URGENT)
+        while self._busy_namespaces.total() < self._workers and (ready := next(self._ready_subqueues(), None)):
+            namespace, subqueue = ready
+            subqueues = self._subqueues.pop(namespace)
+            keys = subqueues.pop(subqueue)
             key = keys.popleft()
             if keys:
-                lines[line] = keys  # its next turn comes last
-            if lines:
-                self._turns[namespace] = lines
-            if not line.can_wait and any(other.can_wait for other in lines):
-                self._passed_over[namespace] += 1
+                subqueues[subqueue] = keys  # its next turn comes last
+            if subqueues:
+                self._subqueues[namespace] = subqueues
+            if not subqueue.can_wait and any(other.can_wait for other in subqueues):
+                self._skips[namespace] += 1
             else:
-                del self._passed_over[namespace]
-            self._start(key, line.group)
+                del self._skips[namespace]
+            self._start(key, subqueue.group)
 
-    def _open_turns(self) -> Iterator[tuple[str, _Line]]:
-        for namespace, lines in self._turns.items():
+    def _ready_subqueues(self) -> Iterator[tuple[str, _Subqueue]]:
+        for namespace, subqueues in self._subqueues.items():
             if self._busy_namespaces[namespace] < self._namespace_workers:
-                for line in lines:
-                    has_waited = self._passed_over[namespace] >= _MOST_PASSED_OVER
-                    is_next = not line.can_wait or has_waited or _Line(line.group, can_wait=False) not in lines
-                    if is_next and self._busy_groups[line.group] < self._group_workers:
-                        yield namespace, line
+                for subqueue in subqueues:
+                    is_behind = subqueue.can_wait and _Subqueue(subqueue.group, can_wait=False) in subqueues
+                    is_next = not is_behind or self._skips[namespace] >= _MAX_SKIPS
+                    if is_next and self._busy_groups[subqueue.group] < self._group_workers:
+                        yield namespace, subqueue
 
     def _start(self, key: Key, group: Hashable) -> None:
         if key not in self._waiting or self._tasks is None:

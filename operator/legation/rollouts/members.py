@@ -54,7 +54,7 @@ class Member:
 
 
 @dataclass(frozen=True, slots=True)
-class _Seen:
+class _Observation:
     sources: tuple[object, ...]
     """The cached objects that it was made from."""
     member: Member | None
@@ -63,9 +63,9 @@ class _Seen:
     epoch: int | None = None
     """The placement's, if it was asked."""
 
-    def holds(self, sources: tuple[object, ...], now: datetime, epoch: int) -> bool:
-        is_current = self.epoch in (None, epoch) and (self.until is None or now < self.until)
-        return is_current and all(map(is_, self.sources, sources))
+    def is_current(self, sources: tuple[object, ...], now: datetime, epoch: int) -> bool:
+        is_fresh = self.epoch in (None, epoch) and (self.until is None or now < self.until)
+        return is_fresh and all(map(is_, self.sources, sources))
 
 
 class Members:
@@ -75,27 +75,27 @@ class Members:
         self._hub = hub
         self._placement = placement
         self._basis: object = None
-        self._seen: dict[Key, _Seen] = {}
+        self._observations: dict[Key, _Observation] = {}
 
     async def observe(self, release: Release, record: RolloutRecord) -> list[Member]:
         basis = release.metadata.uid, release.metadata.generation, [entry.digest for entry in record.history]
-        known, seen, members, work = self._seen if basis == self._basis else {}, {}, [], 0
+        known, seen, members, work = self._observations if basis == self._basis else {}, {}, [], 0
         now, results, reports = self._hub.now(), self._hub.results.deliveries, self._hub.cache.reports
         epoch = self._placement.epoch
         for key in self._placement.targets_of(release):
             if (target := self._hub.cache.targets.get(key)) is None:
                 continue  # it has just gone
             sources = target, results.get(key), reports.get(key)
-            if not ((found := known.get(key)) and found.holds(sources, now, epoch)):
+            if not ((found := known.get(key)) and found.is_current(sources, now, epoch)):
                 member, until, was_asked = self._assess(release, record, key, target, now)
-                found, work = _Seen(sources, member, until, epoch if was_asked else None), work + _ASSESSMENT
+                found, work = _Observation(sources, member, until, epoch if was_asked else None), work + _ASSESSMENT
             seen[key], work = found, work + 1
             if found.member:
                 members.append(found.member)
             if work >= _AT_A_TIME:
                 work = 0
                 await asyncio.sleep(0)  # so that a large fleet holds up no revocation
-        self._basis, self._seen = basis, seen
+        self._basis, self._observations = basis, seen
         return members
 
     def _assess(

@@ -4,6 +4,8 @@ Watches: whether the server answers. It also runs on a timer.
 
 Writes: the removal of entries whose Target is gone. It publishes the owners that it found, which has every Target and
 node reconciled against the fresh list.
+
+Always holds: a sweep that cannot list the entries removes none, and none of a host's is removed here.
 """
 
 from datetime import datetime, timedelta

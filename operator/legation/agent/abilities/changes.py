@@ -1,4 +1,4 @@
-"""The cluster agent's own screening of a ClusterChange, whatever the hub has checked."""
+"""The cluster agent's own validation of a ClusterChange, whatever the hub has checked."""
 
 from legation.agent.abilities.account import Account
 from legation.api.login import Login
