@@ -41,6 +41,7 @@ from legation.kube.resources import EVENTS
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 5
+_SAVED_A_SECOND = 300  # entries. A few changes rewrite them all, which for a large fleet is megabytes
 _LISTING_LASTS = timedelta(seconds=10)
 _FIRST_LOOK = timedelta(seconds=2)
 _MARGIN = timedelta(seconds=5)  # for another replica to post its Event
@@ -94,7 +95,7 @@ class AuditReconciler:
                     await self._ledger.save()
                 except ApiError as error:
                     log.warning("The audit ledger: %s", error)
-                await asyncio.sleep(_SAVE_SECONDS)
+                await asyncio.sleep(max(_SAVE_SECONDS, self._ledger.count / _SAVED_A_SECOND))
                 since = self._hub.now() - _LISTING_LASTS
                 self._listings = {name: one for name, one in self._listings.items() if one.used_at > since}
         finally:
