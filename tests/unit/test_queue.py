@@ -125,6 +125,21 @@ async def test_an_urgent_key_does_not_wait_for_the_pause_after_its_own_reconcile
         assert reconciles.started == [keys[0], keys[0]]
 
 
+@pytest.mark.parametrize(("is_slowed", "started"), [(True, 1), (False, 3)])
+async def test_a_slowed_backlog_gets_one_worker_for_what_can_wait(monkeypatch, is_slowed, started):
+    monkeypatch.setattr("legation.kube.queue.monotonic", lambda: 0)
+    keys, slowed = [(f"n{number % 10}", str(number)) for number in range(30)], False
+    options = {"workers": 3, "should_slow_down": lambda: slowed, "can_wait": lambda key: key != A1}
+    async with running(keys, **options) as (queue, reconciles):
+        slowed = is_slowed
+        for key in list(reconciles.open):
+            await reconciles.finish(key)
+        assert len(reconciles.open) == started
+        queue.add(A1)
+        await settle()
+        assert (A1 in reconciles.open) == is_slowed
+
+
 async def test_a_backlog_of_urgent_keys_does_not_slow_down(monkeypatch):
     keys, clock = [("a", str(number)) for number in range(200)], itertools.count()
     monkeypatch.setattr("legation.kube.queue.monotonic", lambda: next(clock))

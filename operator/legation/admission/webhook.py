@@ -116,7 +116,7 @@ class Webhook:
                     reply = _observed(observer, await _review_in(request))
                 else:
                     reply = await review(_for_kopf(await _review_in(request)), webhook=request.match_info["id"])
-                    self._note_demand()
+                self._note_demand()
             except Exception:  # anyone in the cluster can reach this port, with anything
                 raise web.HTTPBadRequest(text="not an AdmissionReview of one of Legation's kinds") from None
             if (status := reply["response"].get("status")) and status["code"] in _REASONS:

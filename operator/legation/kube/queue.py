@@ -22,7 +22,7 @@ _DEPTH = prometheus.Gauge("legation_queue_depth", "Objects waiting to be reconci
 _RECONCILES = prometheus.Counter("legation_reconciles_total", "Finished reconciles.", ["queue", "result"])
 _FIRST_BACKOFF = 0.25
 _LONGEST_TIMER = 3600.0  # timers run on the monotonic clock, and deadlines on the wall clock, which may be stepped
-_URGENT, _URGENT_WORKERS, _URGENT_SECONDS = object(), 64, 3
+_URGENT_WORKERS, _URGENT_SECONDS = 64, 3
 _BACKLOG = 20
 _MAX_SKIPS = 10
 _PAUSE_FACTOR, _LONGEST_PAUSE = 10, 2.0  # by the time that a reconcile took, so one that made no call costs nothing
@@ -34,6 +34,9 @@ Reconcile = Callable[[Key], Awaitable[datetime | None]]
 class _Subqueue(NamedTuple):
     group: Hashable
     can_wait: bool
+
+
+_URGENT = _Subqueue(object(), can_wait=False)
 
 
 class WorkQueue:
@@ -59,7 +62,9 @@ class WorkQueue:
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         should_slow_down: Callable[[], bool] = lambda: False,
     ) -> None:
-        """While `should_slow_down`, a worker with a long backlog pauses after each key. An urgent key does not wait."""
+        """While `should_slow_down` with a long backlog, workers pause after each key, and only one of them takes keys
+        that can wait. An urgent key does not wait.
+        """
         self.name = name
         self._reconcile = reconcile
         self._all_keys = all_keys
@@ -80,6 +85,7 @@ class WorkQueue:
         self._busy_groups: Counter[Hashable] = Counter()
         self._busy_namespaces: Counter[str] = Counter()
         self._skips: Counter[str] = Counter()  # turns in a row that went past a namespace's keys that can wait
+        self._busy_with_waitable = 0  # workers
         self._running: dict[Key, float] = {}
         self._again: set[Key] = set()
         self._backoffs: dict[Key, Backoff] = {}
@@ -147,6 +153,7 @@ class WorkQueue:
                 self._timers,
             ):
                 state.clear()
+            self._busy_with_waitable = 0
 
     def _dispatch(self) -> None:
         while self._urgent and self._busy_namespaces.total() < self._workers + _URGENT_WORKERS:
@@ -166,31 +173,36 @@ class WorkQueue:
                 self._skips[namespace] += 1
             else:
                 del self._skips[namespace]
-            self._start(key, subqueue.group)
+            self._start(key, subqueue)
 
     def _ready_subqueues(self) -> Iterator[tuple[str, _Subqueue]]:
+        takes_waitable = not (self._busy_with_waitable and self._is_slowed())
         for namespace, subqueues in self._subqueues.items():
             if self._busy_namespaces[namespace] < self._namespace_workers:
-                for subqueue in subqueues:
+                for subqueue in (one for one in subqueues if takes_waitable or not one.can_wait):
                     is_behind = subqueue.can_wait and _Subqueue(subqueue.group, can_wait=False) in subqueues
                     is_next = not is_behind or self._skips[namespace] >= _MAX_SKIPS
                     if is_next and self._busy_groups[subqueue.group] < self._group_workers:
                         yield namespace, subqueue
 
-    def _start(self, key: Key, group: Hashable) -> None:
+    def _is_slowed(self) -> bool:
+        return len(self._waiting) > _BACKLOG and self._should_slow_down()
+
+    def _start(self, key: Key, subqueue: _Subqueue) -> None:
         if key not in self._waiting or self._tasks is None:
             return
         self._waiting.remove(key)
         if not self._waiting:
             self._waiting.clear()  # or the set would keep the size of its longest backlog
         self._running[key] = monotonic()
-        self._busy_groups[group] += 1
+        self._busy_groups[subqueue.group] += 1
+        self._busy_with_waitable += subqueue.can_wait
         self._busy_namespaces[key[0]] += 1
         self._timers.cancel(key)
         # Not in the caller's context: a Kopf handler's holds the whole event.
-        self._tasks.create_task(self._work(key, group), context=contextvars.Context())
+        self._tasks.create_task(self._work(key, subqueue), context=contextvars.Context())
 
-    async def _work(self, key: Key, group: Hashable) -> None:
+    async def _work(self, key: Key, subqueue: _Subqueue) -> None:
         began = monotonic()
         delay = await self._reconcile_once(key)
         del self._running[key]  # before any pause, which its revocation must not wait for
@@ -199,9 +211,10 @@ class WorkQueue:
             self.add(key)
         elif delay is not None:
             self._timers.set(key, delay)
-        if group is not _URGENT and len(self._waiting) > _BACKLOG and self._should_slow_down():
+        if subqueue is not _URGENT and self._is_slowed():
             await asyncio.sleep(min((monotonic() - began) * _PAUSE_FACTOR, _LONGEST_PAUSE))
-        self._busy_groups -= Counter([group])  # which also drops those at zero
+        self._busy_with_waitable -= subqueue.can_wait
+        self._busy_groups -= Counter([subqueue.group])  # which also drops those at zero
         self._busy_namespaces -= Counter([key[0]])
         self._dispatch()
 
