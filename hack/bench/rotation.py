@@ -52,12 +52,12 @@ async def _in_the_midst(fleet: Fleet, quiet: Hub) -> list[Figure]:
     idle, busy, delays = [await _admission(hub) for _ in range(200)], list[float](), list[float]()
 
     async def admit() -> None:
-        while len(fleet.settled[3]) < TARGETS:
+        while len(delays) < REVOCATIONS:
             busy.append(await _admission(hub))
 
     async def revoke(number: int) -> None:
-        """They are spread over the rotation, by how many new tokens it has minted."""
-        while len(fleet.minted[3]) <= number * TARGETS // REVOCATIONS:  # noqa: ASYNC110
+        """One for every other token that is minted. After the last, the rotation goes on at full speed."""
+        while len(fleet.minted[3]) <= number * 2:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         delays.append(await revocation_delay(hub, fleet.api, f"r{number}", tokens[number]))
 
@@ -76,6 +76,7 @@ async def _in_the_midst(fleet: Fleet, quiet: Hub) -> list[Figure]:
         return {"another namespace": await newcomer(quiet), "the same namespace": await newcomer(hub)}
 
     _, _, waits = await asyncio.gather(admit(), asyncio.gather(*map(revoke, range(REVOCATIONS))), newcomers())
+    await fleet.settle(3)
     lag = max(at - fleet.reported_at[key] for key, at in fleet.settled[3].items())
     allowed = max(3 * p99(idle), 0.1)
     return [

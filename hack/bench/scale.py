@@ -36,7 +36,8 @@ from legation.kube.client import Client
 from legation.sandbox.hub import Sandbox
 
 FEW, MANY = 1000, 10_000
-_REVOCATIONS, _BINDINGS = 100, 40
+_REVOCATIONS, _BINDINGS = 200, 40
+_LONE, _APART = 9, 6  # seconds, in which the rotation returns to its full speed
 _DELIVERED = {"renderRegistryRef": {"name": "deploy"}}
 _CHECKED = {"metadata": {"name": "probe", "annotations": ANNOTATED}, "spec": {"componentVersionRef": {"name": "agent"}}}
 
@@ -103,36 +104,36 @@ async def _admission(hub: Hub, resource: resources.Resource) -> float:
 
 async def _rotate(sandbox: Sandbox, hubs: list[Hub], where: str) -> list[Figure]:
     """Every Target is asked to rotate. The probes begin with a backlog, and the benchmark ends before the rotation."""
-    hub, revoked = hubs[0], [f"t{MANY - number * 10}" for number in range(1, 2 * _REVOCATIONS + 1)]
+    hub, revoked = hubs[0], [f"t{MANY - number * 10}" for number in range(1, _LONE + _REVOCATIONS + 1)]
     tokens = {name: await hub.token_of(name) for name in revoked}
-    ours, floor, beside, alone = list[float](), list[float](), list[float](), list[float]()
+    ours, floor, lone, delays = list[float](), list[float](), list[float](), list[float]()
 
     async def admit() -> None:
         """Both at once, so that a stall of the API server's own meets both."""
-        while len(beside) < _REVOCATIONS:
+        while len(delays) < _REVOCATIONS:
             took = await asyncio.gather(_admission(hub, resource_of(Release)), _admission(hub, webhook.RELEASES))
             ours.append(took[0])
             floor.append(took[1])
 
-    async def revoke(targets: list[str], delays: list[float]) -> None:
+    async def revoke(targets: list[str], apart: float, took: list[float]) -> None:
         for name in targets:
-            delays.append(await revocation_delay(hub, api, name, tokens[name]))
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(apart)
+            took.append(await revocation_delay(hub, api, name, tokens[name]))
 
     async with webhook.serving(sandbox, hub.client), bare.connected(sandbox) as api:
         others = (number for number in range(MANY) if f"t{number}" not in tokens)
         await each(others, lambda number: hubs[number % len(hubs)].annotate(Target, f"t{number}", keys.ROTATE, "1"))
-        await asyncio.gather(admit(), revoke(revoked[:_REVOCATIONS], beside))
-        await revoke(revoked[_REVOCATIONS:], alone)
+        await revoke(revoked[:_LONE], _APART, lone)
+        await asyncio.gather(admit(), revoke(revoked[_LONE:], 0.5, delays))
     if (left := MANY - metric(sandbox, "legation_credential_rotations_total", cause="Requested")) <= 2 * len(revoked):
         raise SystemExit("the rotation ended before its probes")
-    delays = beside + alone
-    refused = (
-        f"refused in {p99(delays) * 1000:.0f} ms at p99, {statistics.median(delays) * 1000:.0f} at the median, "
-        f"{delays[0] * 1000:.0f} for the first and {max(delays) * 1000:.0f} at worst"
-    )
+    alone = f"refused in {statistics.median(lone) * 1000:.0f} ms at the median, and {max(lone) * 1000:.0f} at worst"
+    refused = f"refused in {p99(delays) * 1000:.0f} ms at p99, and {statistics.median(delays) * 1000:.0f} at the median"
     admitted = f"{p99(ours) * 1000:.0f} ms at p99 (of {len(ours)}), and a bare webhook {p99(floor) * 1000:.0f} ms"
     return [
+        Figure(
+            f"a lone revocation {where}", alone, "250 ms, and 1 s", statistics.median(lone) < 0.25 and max(lone) < 1
+        ),
         Figure(f"a revocation {where}, with {left:.0f} still to rotate", refused, "250 ms", p99(delays) < 0.25),
         Figure(f"admission {where}, meanwhile", admitted, "50 ms more", p99(ours) < p99(floor) + 0.05),
     ]
