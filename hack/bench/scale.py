@@ -38,6 +38,7 @@ from legation.sandbox.hub import Sandbox
 FEW, MANY = 1000, 10_000
 _REVOCATIONS, _BINDINGS = 200, 40
 _LONE, _APART = 9, 6  # seconds, in which the rotation returns to its full speed
+_QUIET = 12  # seconds, by when each Release's status has followed its Targets
 _DELIVERED = {"renderRegistryRef": {"name": "deploy"}}
 _CHECKED = {"metadata": {"name": "probe", "annotations": ANNOTATED}, "spec": {"componentVersionRef": {"name": "agent"}}}
 
@@ -73,7 +74,7 @@ async def _deliver(sandbox: Sandbox, hubs: list[Hub], count: int) -> _Cost:
 
     before = spent()
     written, after = -1.0, before
-    while time.monotonic() < after[0] + 5:
+    while time.monotonic() < after[0] + _QUIET:
         if written != (written := await asyncio.to_thread(writes, sandbox)):
             after = spent()
         await asyncio.sleep(0.5)

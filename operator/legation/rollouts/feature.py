@@ -6,6 +6,7 @@ from prometheus_client import REGISTRY
 
 from legation.api.base import Key
 from legation.api.release import ComponentVersion, Release
+from legation.api.target import Target
 from legation.api.window import ChangeWindow
 from legation.hub.context import Hub
 from legation.hub.feature import Feature, Mutation, Rule
@@ -24,8 +25,11 @@ def setup(hub: Hub, placement: Placement) -> Feature[None]:
     cache, reconciler, rules = hub.cache, ReleaseReconciler(hub, placement), RolloutRules(hub)
     REGISTRY.register(ReleaseMetrics(cache.releases))
 
+    def releases_of(target: Target) -> Iterable[Key]:
+        return reconciler.unless_postponed(placement.releases_of(target))
+
     def on_target(key: Key, *_: object) -> Iterable[Key]:
-        return placement.releases_of(target) if (target := cache.targets.get(key)) else ()
+        return releases_of(target) if (target := cache.targets.get(key)) else ()
 
     def on_report(key: Key, old: ReportSummary | None, new: ReportSummary | None) -> Iterable[Key]:
         """That an agent has come or gone is news that the Target's status brings."""
@@ -39,7 +43,7 @@ def setup(hub: Hub, placement: Placement) -> Feature[None]:
         watches=[
             *placement.watches(),
             on_edit(cache.windows, beside),
-            on_change(cache.targets, placement.releases_of, delay=_GATHER_SECONDS),
+            on_change(cache.targets, releases_of, delay=_GATHER_SECONDS),
             Watch(cache.reports, on_report, _GATHER_SECONDS),
             Watch(hub.results.deliveries, on_target, _GATHER_SECONDS),
             Watch(cache.releases, lambda key, _, new: [key] if new and not new.status.conditions else []),

@@ -11,7 +11,7 @@ so a crash loses nothing. A Release's spec is never written, and its status at m
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -29,13 +29,12 @@ from legation.hub.rollout_records import RolloutRecord, record_id
 from legation.hub.watches import edited
 from legation.kube.client import ApiError
 from legation.reasons import Reason
-from legation.rollouts import history, stages, status
+from legation.rollouts import history, intervals, stages, status
 from legation.rollouts.members import Members
 
 _STATUS_PAUSE = timedelta(seconds=1)
 _BETWEEN_STEPS = 0.001  # with large values, each holds up the event loop, and a request needs several turns of it
 _AWAIT_RESTORE = timedelta(hours=1)
-_REST_PER_TARGET, _LONGEST_REST = timedelta(milliseconds=2), timedelta(seconds=4)
 
 
 class ReleaseReconciler:
@@ -46,7 +45,8 @@ class ReleaseReconciler:
         self._stored_revisions = self._revisions.informer.index(lambda stored: stored.value.release)
         self._forget_at: dict[Key, datetime] = {}
         self._written_at: dict[Key, datetime] = {}
-        self._resting: dict[Key, tuple[Release, datetime]] = {}
+        self._next_looks: dict[Key, tuple[Release, datetime]] = {}
+        self._postponed: set[Key] = set()
         self._members: defaultdict[Key, Members] = defaultdict(partial(Members, hub, placement))
         self._snapshots: dict[Key, tuple[object, str | None]] = {}
 
@@ -54,7 +54,12 @@ class ReleaseReconciler:
         stored = (*self._records.informer, *self._revisions.informer)
         return {*self._hub.cache.releases.keys(), *(one.value.release for one in stored)}
 
+    def unless_postponed(self, keys: Iterable[Key]) -> list[Key]:
+        """For news of Targets, which a Release that is already requeued for later will see then."""
+        return [key for key in keys if key not in self._postponed]
+
     async def reconcile(self, key: Key) -> datetime | None:
+        self._postponed.discard(key)
         await asyncio.sleep(_BETWEEN_STEPS)
         if (release := self._hub.cache.releases.get(key)) is None:
             return await self._forget(key)
@@ -63,9 +68,10 @@ class ReleaseReconciler:
         record, problem = await self._with_present_revision(release, before or RolloutRecord(release=key))
         if problem and not record.history:
             return await self._write_status(release, [status.ready(problem), status.unresolved(problem)])
-        seen, rests_until = self._resting.get(key, (None, self._hub.now()))
-        if record == before and not edited(seen, release) and self._hub.now() < rests_until:
-            return rests_until
+        seen, not_before = self._next_looks.get(key, (None, self._hub.now()))
+        if record == before and not edited(seen, release) and self._hub.now() < not_before:
+            self._postponed.add(key)
+            return not_before
         await asyncio.sleep(_BETWEEN_STEPS)
         members = await self._members[key].observe(release, record)
         now = self._hub.now()
@@ -74,7 +80,14 @@ class ReleaseReconciler:
         record = history.pruned(record, {member.revision for member in members})
         await self._save(before, record)
         await self._delete_revisions(key, keep={entry.digest for entry in record.history})
-        self._resting[key] = release, now + self._rest(record, progress.awaited or len(members), now)
+        busy = 1 + sum(now < until for _, until in self._next_looks.values())
+        interval = intervals.between_looks(
+            progress.awaited or len(members),
+            is_rolling_out=record.revision != record.stable,
+            busy_releases=busy,
+            fleet=self._hub.cache.targets.count,
+        )
+        self._next_looks[key] = release, now + interval
         healthy = status.unresolved(problem) if problem else status.healthy(record, progress, members)
         await asyncio.sleep(_BETWEEN_STEPS)
         postponed = await self._write_status(
@@ -87,13 +100,6 @@ class ReleaseReconciler:
             snapshots=await self._packed(record),
         )
         return min(filter(None, (progress.due, postponed)), default=None)
-
-    def _rest(self, record: RolloutRecord, targets: int, now: datetime) -> timedelta:
-        """A Release is looked at less often the more Targets it waits for, and the more Releases are busy beside it."""
-        if record.revision != record.stable:
-            return min(_REST_PER_TARGET * targets, _STATUS_PAUSE)
-        others = sum(now < until for _, until in self._resting.values())
-        return min(_REST_PER_TARGET * targets * (others + 1), _LONGEST_REST)
 
     async def _with_present_revision(
         self, release: Release, record: RolloutRecord
@@ -175,7 +181,7 @@ class ReleaseReconciler:
             return None  # our watch is behind, and will bring it
         await self._records.delete(record_id(key))
         await self._delete_revisions(key, keep=set())
-        for known in (self._forget_at, self._written_at, self._resting, self._members, self._snapshots):
+        for known in (self._forget_at, self._written_at, self._next_looks, self._members, self._snapshots):
             known.pop(key, None)
         return None
 
