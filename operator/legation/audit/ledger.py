@@ -40,10 +40,6 @@ class Ledger:
                 if _shard_of(name) in missing:
                     self.set(name, text)
 
-    @property
-    def count(self) -> int:
-        return sum(map(len, self._shards.values()))
-
     def names(self) -> list[str]:
         return [name for shard in self._shards.values() for name in shard]
 

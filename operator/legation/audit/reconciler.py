@@ -95,7 +95,7 @@ class AuditReconciler:
                     await self._ledger.save()
                 except ApiError as error:
                     log.warning("The audit ledger: %s", error)
-                await asyncio.sleep(max(_SAVE_SECONDS, self._ledger.count / _SAVED_A_SECOND))
+                await asyncio.sleep(max(_SAVE_SECONDS, len(self._ledger.names()) / _SAVED_A_SECOND))
                 since = self._hub.now() - _LISTING_LASTS
                 self._listings = {name: one for name, one in self._listings.items() if one.used_at > since}
         finally:
