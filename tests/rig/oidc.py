@@ -9,6 +9,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import requests
 import yaml
+from cryptography.hazmat.primitives.asymmetric import rsa
+from jwt.algorithms import RSAAlgorithm
 
 from legation import pki
 from legation.api import times
@@ -75,8 +77,7 @@ class Provider:
             programs.run([hydra, "migrate", "sql", "up", "--yes", config["dsn"]])
             processes.start("hydra", [hydra, "serve", "all", "--dev", "--sqa-opt-out", f"--config={file}"])
             processes.wait_until("hydra", lambda: answers(f"{self._admin}/health/ready"))
-            # The first request makes two RSA keys of 4,096 bits, which are lost if it gives up. So it is not polled.
-            requests.get(f"{self.url}/.well-known/jwks.json", verify=self.ca, timeout=240).raise_for_status()
+            self._give_signing_keys()
             client = {"client_id": CLIENT, "client_secret": SECRET, "redirect_uris": [redirect]}
             client |= {"grant_types": ["authorization_code", "refresh_token"], "scope": _SCOPES}
             self._call("POST", "clients", client)
@@ -89,6 +90,12 @@ class Provider:
     def withdraw(self, user):
         """As when somebody leaves the company: no token of theirs is renewed."""
         self._call("DELETE", f"oauth2/auth/sessions/consent?subject={user}&all=true")
+
+    def _give_signing_keys(self):
+        """Or Hydra makes its own in the first request, which on a busy machine outlasts its write timeout of 10 s."""
+        for name in ("hydra.openid.id-token", "hydra.jwt.access-token"):
+            key = RSAAlgorithm.to_jwk(rsa.generate_private_key(65537, 2048), as_dict=True)
+            self._call("PUT", f"keys/{name}", {"keys": [key | {"kid": name, "alg": "RS256", "use": "sig"}]})
 
     def _call(self, method, path, body=None):
         answer = requests.request(method, f"{self._admin}/admin/{path}", json=body, timeout=30)
