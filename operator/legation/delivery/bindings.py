@@ -8,7 +8,7 @@ Always holds: a ReleaseBinding without our label is never changed or deleted.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -58,13 +58,13 @@ class BindingReconcilers:
         if error:
             raise error
 
-    def _writes(self, profile: Profile, targets: list[Target]) -> Iterator[Callable[[], Awaitable[None]] | None]:
+    def _writes(self, profile: Profile, targets: Sequence[Key]) -> Iterator[Callable[[], Awaitable[None]] | None]:
         """For each binding that is wanted or is there, the write that it needs, if any."""
         store, (namespace, name), wanted = self._hub.cache.bindings, profile.key, set()
         for target in targets:
-            wanted.add(key := (namespace, names.profile_binding(name, *target.key)))
-            is_right = _agrees(store.get(key), profile, target.key)
-            yield None if is_right else partial(self._put, _binding(profile, key, target.key))
+            wanted.add(key := (namespace, names.profile_binding(name, *target)))
+            is_right = _agrees(store.get(key), profile, target)
+            yield None if is_right else partial(self._put, _binding(profile, key, target))
         for binding in self._graph.bindings_by_profile[profile.key]:
             if binding.key not in wanted and keys.is_ours(binding.metadata.labels):
                 yield partial(store.delete, binding.key, binding.metadata.uid)

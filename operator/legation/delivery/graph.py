@@ -1,7 +1,7 @@
 """Follows the references between Profiles, bindings, Releases, ComponentVersions and Targets, in the cache."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from legation.api.base import Key
@@ -31,8 +31,10 @@ class Graph:
         self._deleted_but_kept: set[Key] = set()
         hub.cache.releases.listen(self._note_deletion)
         self._near: dict[str, list[Profile]] = {}
+        self._selected: dict[tuple[Key, str], list[Key]] = {}  # by a Profile's key and resourceVersion
         for informer in (hub.cache.profiles, hub.cache.grants):
-            informer.listen(lambda *_: self._near.clear())
+            informer.listen(self._forget_profiles)
+        hub.cache.targets.listen(self._note_labels)
 
     def profiles_near(self, namespace: str) -> list[Profile]:
         """The Profiles that could select a Target of this namespace."""
@@ -46,13 +48,25 @@ class Graph:
         matches = profile.spec.target_selector.matches(target.metadata.labels)
         return matches and self._hub.grants.may_refer(profile, Target, target.key)
 
-    def targets_of_profile(self, profile: Profile) -> list[Target]:
-        namespaces = {profile.metadata.namespace, *(grant.metadata.namespace for grant in self._hub.cache.grants)}
-        targets = (target for namespace in sorted(namespaces) for target in self._hub.cache.targets_in[namespace])
-        return [target for target in targets if self.selects(profile, target)]
+    def targets_of_profile(self, profile: Profile) -> Sequence[Key]:
+        """Several controllers ask at each edit, and the fleet is gone through only for the first."""
+        cache, version = self._hub.cache, (profile.key, profile.metadata.resource_version)
+        if version not in self._selected:
+            namespaces = {profile.metadata.namespace, *(grant.metadata.namespace for grant in cache.grants)}
+            targets = (target for namespace in sorted(namespaces) for target in cache.targets_in[namespace])
+            self._selected[version] = [target.key for target in targets if self.selects(profile, target)]
+        return self._selected[version]
+
+    def _forget_profiles(self, *_: object) -> None:
+        self._near.clear()
+        self._selected.clear()
+
+    def _note_labels(self, _: Key, old: Target | None, new: Target | None) -> None:
+        if old is None or new is None or old.metadata.labels != new.metadata.labels:
+            self._selected.clear()
 
     def targets_of_release(self, release: Key) -> set[Key]:
-        selected = (t.key for profile in self.profiles_by_release[release] for t in self.targets_of_profile(profile))
+        selected = (key for profile in self.profiles_by_release[release] for key in self.targets_of_profile(profile))
         return {*selected, *(binding.target_key for binding in self.own_bindings_by_release[release])}
 
     def candidates(self, target: Target) -> list[Candidate]:

@@ -45,14 +45,12 @@ class GraphPlacement:
 
     def _find_targets(self, release: Release) -> list[Key]:
         graph, cache = self._graph, self._hub.cache
-        found = {
-            t.key: t for profile in graph.profiles_by_release[release.key] for t in graph.targets_of_profile(profile)
-        }
+        found = {key for profile in graph.profiles_by_release[release.key] for key in graph.targets_of_profile(profile)}
         for binding in graph.own_bindings_by_release[release.key]:
             is_granted = self._hub.grants.may_refer(binding, Target, binding.target_key)
-            if is_granted and (target := cache.targets.get(binding.target_key)):
-                found[target.key] = target
-        return [key for key in sorted(found) if found[key].spec.render_registry_ref]
+            if is_granted and cache.targets.get(binding.target_key):
+                found.add(binding.target_key)
+        return [key for key in sorted(found) if cache.targets[key].spec.render_registry_ref]
 
     def releases_of(self, target: Target) -> list[Key]:
         return self._graph.releases_of(target)

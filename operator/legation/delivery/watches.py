@@ -86,7 +86,7 @@ class Watches:
         cache, graph = self._cache, self._graph
         return [
             self._on_target(lambda key: to_keys([key])),
-            on_edit(cache.profiles, lambda profile: to_keys(one.key for one in graph.targets_of_profile(profile))),
+            on_edit(cache.profiles, lambda profile: to_keys(graph.targets_of_profile(profile))),
             on_edit(cache.bindings, lambda binding: to_keys([] if binding.profile_key else [binding.target_key])),
             on_edit(cache.grants, lambda grant: to_keys(cache.targets_in.keys(grant.key[0]))),
             *self._of_release(lambda key: to_keys(graph.targets_of_release(key)), self._applies_at_once),
