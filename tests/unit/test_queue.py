@@ -125,10 +125,11 @@ async def test_an_urgent_key_does_not_wait_for_the_pause_after_its_own_reconcile
         assert reconciles.started == [keys[0], keys[0]]
 
 
+@pytest.mark.parametrize("backlog", [8, 30])
 @pytest.mark.parametrize(("is_slowed", "started"), [(True, 1), (False, 3)])
-async def test_a_slowed_backlog_gets_one_worker_for_what_can_wait(monkeypatch, is_slowed, started):
+async def test_a_slowed_queue_has_one_worker_for_what_can_wait(monkeypatch, backlog, is_slowed, started):
     monkeypatch.setattr("legation.kube.queue.monotonic", lambda: 0)
-    keys, slowed = [(f"n{number % 10}", str(number)) for number in range(30)], False
+    keys, slowed = [(f"n{number % 10}", str(number)) for number in range(backlog)], False
     options = {"workers": 3, "should_slow_down": lambda: slowed, "can_wait": lambda key: key != A1}
     async with running(keys, **options) as (queue, reconciles):
         slowed = is_slowed

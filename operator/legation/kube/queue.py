@@ -62,8 +62,8 @@ class WorkQueue:
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         should_slow_down: Callable[[], bool] = lambda: False,
     ) -> None:
-        """While `should_slow_down` with a long backlog, workers pause after each key, and only one of them takes keys
-        that can wait. An urgent key does not wait.
+        """While `should_slow_down`, only one worker takes keys that can wait, and with a long backlog each worker
+        pauses after each key. An urgent key does not wait.
         """
         self.name = name
         self._reconcile = reconcile
@@ -176,7 +176,7 @@ class WorkQueue:
             self._start(key, subqueue)
 
     def _ready_subqueues(self) -> Iterator[tuple[str, _Subqueue]]:
-        takes_waitable = not (self._busy_with_waitable and self._is_slowed())
+        takes_waitable = not (self._busy_with_waitable and self._should_slow_down())
         for namespace, subqueues in self._subqueues.items():
             if self._busy_namespaces[namespace] < self._namespace_workers:
                 for subqueue in (one for one in subqueues if takes_waitable or not one.can_wait):
@@ -184,9 +184,6 @@ class WorkQueue:
                     is_next = not is_behind or self._skips[namespace] >= _MAX_SKIPS
                     if is_next and self._busy_groups[subqueue.group] < self._group_workers:
                         yield namespace, subqueue
-
-    def _is_slowed(self) -> bool:
-        return len(self._waiting) > _BACKLOG and self._should_slow_down()
 
     def _start(self, key: Key, subqueue: _Subqueue) -> None:
         if key not in self._waiting or self._tasks is None:
@@ -211,7 +208,7 @@ class WorkQueue:
             self.add(key)
         elif delay is not None:
             self._timers.set(key, delay)
-        if subqueue is not _URGENT and self._is_slowed():
+        if subqueue is not _URGENT and len(self._waiting) > _BACKLOG and self._should_slow_down():
             await asyncio.sleep(min((monotonic() - began) * _PAUSE_FACTOR, _LONGEST_PAUSE))
         self._busy_with_waitable -= subqueue.can_wait
         self._busy_groups -= Counter([subqueue.group])  # which also drops those at zero
