@@ -274,7 +274,7 @@ def test_the_checker_catches_a_planted_violation_of_each_rule(stage, clusters, s
 
     cloud = executor.account.cloud
     credentials = {key: value.encode() for key, value in cloud.credentials.items()}
-    provider = aws.connect(Aws.model_validate(cloud.section), credentials, "planted")
+    provider = aws.connect(Aws.model_validate(cloud.section), credentials, "planted", times.now)
     network, image = provider.describe(cloud.open_subnet), provider.image_for(cloud.size)
     for name, owner, words in (("twin", executor.id, "several VMs"), ("stray", "nobody", "no host wants")):
         provider.launch(Launch(name, owner, owner, times.now(), cloud.size, image, network, "#cloud-config\n"))

@@ -9,6 +9,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from legation.agent.gateway import with_retries
+from legation.api import times
 from legation.api.login import Login
 from legation.changeset import apply
 from legation.errors import Blocked, Failure, Stalled
@@ -57,7 +58,7 @@ class ChangeTask:
         elif len(task.previews) != len(task.steps):
             raise Stalled(Reason.PREVIEW_CHANGED, "The preview is not of these steps")
         else:
-            await apply.execute(login, task.steps, task.previews, change_id, self._record)
+            await apply.execute(login, task.steps, task.previews, change_id, self._record, times.now())
 
     async def _record(self, journal: Journal) -> None:
         await self._send(journal=journal)

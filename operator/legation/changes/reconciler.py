@@ -133,7 +133,7 @@ class ChangeReconciler:
         async def carry_out() -> None:
             await save(Journal())
             async with asyncio.timeout(_LONGEST_SECONDS):  # the next reconcile then ends it as Interrupted
-                await apply.execute(login, change.spec.steps, record.previews, change.id, save)
+                await apply.execute(login, change.spec.steps, record.previews, change.id, save, self._hub.now())
 
         self._in_progress.add(work := asyncio.create_task(carry_out()))
         work.add_done_callback(self._in_progress.discard)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import orjson
@@ -81,6 +82,7 @@ async def execute(
     previews: Sequence[Preview],
     change_id: str,
     record: Callable[[Journal], Awaitable[None]],
+    now: datetime,
 ) -> None:
     """A step is sent only after `record` has returned, so it must raise unless the journal is safely kept."""
     results = [StepResult() for _ in steps]
@@ -92,7 +94,7 @@ async def execute(
         requests = []
         for number, (step, seen) in enumerate(zip(steps, previews, strict=True)):
             try:
-                requests.append(await _rehearse(cluster, step, seen, change_id))
+                requests.append(await _rehearse(cluster, step, seen, change_id, now))
             except Blocked as error:
                 results[number] = StepResult(state="Failed", message=str(error)[:1000])
                 await note(error.reason, f"Nothing was changed. {error}")
@@ -113,12 +115,12 @@ async def execute(
         await note(Reason.APPLIED, "Every step is applied")
 
 
-async def _rehearse(cluster: Remote, step: Step, seen: Preview, change_id: str) -> _Request:
+async def _rehearse(cluster: Remote, step: Step, seen: Preview, change_id: str, now: datetime) -> _Request:
     subject = step.subject
     found = await _read(cluster, subject, _CHANGER) if subject.verb != "create" else {}
     if found.get("metadata", {}).get("uid", "") != seen.uid or _digest(found) != seen.digest:
         raise Stalled(Reason.OBJECT_CHANGED, f"{subject}: it has been replaced, deleted or edited since the preview")
-    request = _request(step, found, change_id, times.stamp(times.now()))
+    request = _request(step, found, change_id, times.stamp(now))
     try:
         result = await request.send(cluster, dry=True)
     except ApiError as error:

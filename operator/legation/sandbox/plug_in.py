@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,9 @@ class Local(Cloud):
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 
-    def connect(self, account: Account, credentials: Credentials, installation: str) -> Provider:
+    def connect(
+        self, account: Account, credentials: Credentials, installation: str, clock: Callable[[], datetime]
+    ) -> Provider:
         return LocalCloud(self._directory)
 
 

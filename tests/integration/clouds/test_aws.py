@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from legation.api import times
 from legation.api.hostclass import Aws
 from legation.hosts.clouds.aws import hosts as aws
 from legation.hosts.clouds.provider import BadCredentialsError, CloudRefusedError, NoCapacityError, NoEgressError
@@ -28,7 +29,7 @@ def cloud(started):
 
 def connect(cloud, secret=(), **section):
     credentials = {key: value.encode() for key, value in {**cloud.credentials, **dict(secret)}.items()}
-    return aws.connect(Aws.model_validate({**cloud.section, **section}), credentials, INSTALLATION)
+    return aws.connect(Aws.model_validate({**cloud.section, **section}), credentials, INSTALLATION, times.now)
 
 
 def test_containers_cannot_reach_the_metadata_service_and_every_part_is_tagged(cloud):
@@ -105,7 +106,7 @@ def test_each_service_has_an_endpoint_of_its_own(cloud):
     own = Aws.model_validate(cloud.section | {"endpointURLs": {}})
     paths = own.endpoint_urls.model_copy(update={"ssm": f"{url}/ssm", "eks": f"{url}/eks"})  # the fake has one port
     secret = {key: value.encode() for key, value in cloud.credentials.items()}
-    provider = aws.connect(own.model_copy(update={"endpoint_urls": paths}), secret, INSTALLATION)
+    provider = aws.connect(own.model_copy(update={"endpoint_urls": paths}), secret, INSTALLATION, times.now)
     cloud.proxy.addressed.clear()
     cloud.add_cluster("prod", SERVER, CA)
     assert provider.image_for(cloud.size) and log_in(provider)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from legation.api import times
 from legation.api.hostclass import Azure
 from legation.hosts.clouds.azure import limits
 from legation.hosts.clouds.provider import BadCredentialsError, CloudBusyError, CloudRefusedError, Launch
@@ -45,7 +46,7 @@ def connect(cloud, credentials, **changes):
     )  # the SDKs take seconds to import, which collection should not pay
 
     secret = credentials and {key: f" {value}\n".encode() for key, value in credentials.items()}
-    return azure.connect(Azure.model_validate({**cloud.section, **changes}), secret, "0123456789abcdef")
+    return azure.connect(Azure.model_validate({**cloud.section, **changes}), secret, "0123456789abcdef", times.now)
 
 
 def settle(call, *arguments):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from legation import pki
+from legation.api import times
 from legation.api.hostclass import Account, ManagedCluster
 from legation.hosts.clouds import provider as tags
 from legation.hosts.clouds.provider import (
@@ -28,13 +29,13 @@ CA = pki.new_authority("cluster", now=CREATED_AT, lifetime=timedelta(days=1)).ce
 
 @pytest.fixture
 def connect(started, cloud):
-    def connected(installation=INSTALLATION, credentials=None, **changes):
+    def connected(installation=INSTALLATION, credentials=None, clock=times.now, **changes):
         section = getattr(Account.model_validate({started[0]: cloud.section | changes}), started[0])
         secret = {
             key: value.encode() for key, value in (cloud.credentials if credentials is None else credentials).items()
         }
         return importlib.import_module(f"legation.hosts.clouds.{started[0]}.hosts").connect(
-            section, secret, installation
+            section, secret, installation, clock
         )
 
     return connected
@@ -229,6 +230,16 @@ def test_egress_is_built_once_and_removed_whole(cloud, connect):
     settle(lambda: connect().release_egress(network))
     assert cloud.made() == []
     assert connect().release_egress(network)
+
+
+@pytest.mark.parametrize(
+    "started", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("aws", "azure")], indirect=True
+)
+def test_a_nat_is_dated_by_the_clock_with_which_the_sweep_judges_its_age(cloud, connect):
+    """Google dates its own."""
+    provider = connect(clock=lambda: CREATED_AT)
+    settle(provider.ensure_egress, provider.describe(cloud.subnet), ())
+    assert {owned.created_at for owned in provider.list_owned()} == {CREATED_AT}
 
 
 def test_a_nat_that_fails_is_replaced(cloud, provider):

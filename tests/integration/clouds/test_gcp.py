@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from legation import pki
+from legation.api import times
 from legation.api.hostclass import Gcp
 from legation.hosts.clouds.provider import BadCredentialsError, CloudRefusedError, Launch, NoEgressError
 from tests.integration.clouds.test_contract import CA, INSTALLATION, SERVER, USER_DATA, log_in, running, settle
@@ -39,7 +40,7 @@ def connect(cloud, key=None, **section):
     from legation.hosts.clouds.gcp import hosts as gcp  # the SDK takes seconds to import, so not while collecting
 
     secret = {"credentials.json": (key or cloud.credentials["credentials.json"]).encode()}
-    return gcp.connect(Gcp.model_validate(cloud.section | section), secret, INSTALLATION)
+    return gcp.connect(Gcp.model_validate(cloud.section | section), secret, INSTALLATION, times.now)
 
 
 def request_for(provider, subnet="hosts", size="e2-medium"):
@@ -298,7 +299,7 @@ def test_a_workload_identitys_token_is_given_only_if_google_says_that_it_is_narr
     monkeypatch.setattr("google.auth.default", lambda scopes: (Fixed() if "fixed" in source else Scoped(), None))
     monkeypatch.setattr(gcp.clusters, "TOKEN_INFO", f"{cloud.section['endpointURL']}/tokeninfo")
     cloud.add_cluster("prod", SERVER, CA)
-    provider = gcp.connect(Gcp.model_validate(cloud.section), None, INSTALLATION)
+    provider = gcp.connect(Gcp.model_validate(cloud.section), None, INSTALLATION, times.now)
     if source == "honours scopes":
         token = log_in(provider).token
         assert cloud.admits(token, "prod") and not cloud.opens_api(token)
@@ -316,5 +317,7 @@ def test_a_private_endpoints_ca_is_judged_as_go_would(cloud, kind, tmp_path, mon
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(ca))
     secret = {name: value.encode() for name, value in cloud.credentials.items()}
     with answering(pair) as host:
-        session = Session(Gcp.model_validate(cloud.section | {"endpointURL": f"https://{host}"}), secret, INSTALLATION)
+        session = Session(
+            Gcp.model_validate(cloud.section | {"endpointURL": f"https://{host}"}), secret, INSTALLATION, times.now
+        )
         assert session.instances.every() == []

@@ -384,7 +384,9 @@ def leak_in(started, name, installation, age):
     kind, cloud = started
     adapter = importlib.import_module(f"legation.hosts.clouds.{kind}.hosts")
     section = getattr(Account.model_validate({kind: cloud.section}), kind)
-    provider = adapter.connect(section, {key: value.encode() for key, value in cloud.credentials.items()}, installation)
+    provider = adapter.connect(
+        section, {key: value.encode() for key, value in cloud.credentials.items()}, installation, times.now
+    )
     network, born = provider.describe(cloud.open_subnet), times.now() - timedelta(seconds=age)
     request = Launch(
         name, "0" * 24, "gone/host", born, cloud.size, provider.image_for(cloud.size), network, "#cloud-config\n"

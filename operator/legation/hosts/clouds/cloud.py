@@ -1,8 +1,8 @@
 """All that the hosts feature knows of one cloud. Only `connect` and `connect_registry` import its SDK."""
 
 import importlib
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
 from threading import Lock
 from typing import cast
 
@@ -37,11 +37,13 @@ class Cloud:
     nat_scope = "a subnet"
     """What hosts need of their own, so that nobody else shares their NAT."""
 
-    def connect(self, account: Account, credentials: Credentials, installation: str) -> Provider:
+    def connect(
+        self, account: Account, credentials: Credentials, installation: str, clock: Callable[[], datetime]
+    ) -> Provider:
         """By default, through `connect` in the module `hosts` of its folder."""
         with _IMPORTING, needs_extra(self.name):
             adapter = importlib.import_module(f"{__package__}.{self.name}.hosts")
-            return cast(Provider, adapter.connect(getattr(account, self.name), credentials, installation))
+            return cast(Provider, adapter.connect(getattr(account, self.name), credentials, installation, clock))
 
     def connect_registry(self, identity: RegistryIdentity, credentials: Credentials) -> RegistryProvider:
         """Likewise, through the module `registry`."""

@@ -68,7 +68,8 @@ class CloudPool:
             if connection.provider is None or monotonic() - connection.read_at > _REREAD_SECONDS:
                 identity = await self._credentials(account), self._installation.id
                 if connection.provider is None or identity != connection.identity:
-                    made = connection.threads.submit(clouds.named(account.cloud).connect, account, *identity)
+                    connect = clouds.named(account.cloud).connect
+                    made = connection.threads.submit(connect, account, *identity, self._hub.now)
                     connection.provider, connection.identity = await asyncio.wrap_future(made), identity
                 connection.read_at = monotonic()
             return connection.provider

@@ -73,7 +73,7 @@ class Launch:
     @property
     def tags(self) -> dict[str, str]:
         """All but the installation's. A cloud may have to shorten OWNER_NAME."""
-        created = str(int(self.created_at.timestamp()))
+        created = created_tag(self.created_at)
         return {LAUNCH: self.name, OWNER: self.owner, OWNER_NAME: self.owner_name, CREATED: created}
 
 
@@ -194,6 +194,10 @@ class Adapter:
     list_owned: Callable[[], list[Owned]]
     remove: Callable[[Owned], bool]
     cluster_login: Callable[[ManagedCluster, Network | None], Login]
+
+
+def created_tag(moment: datetime) -> str:
+    return str(int(moment.timestamp()))
 
 
 def egress_tag(network: Network) -> str:

@@ -24,6 +24,7 @@ from legation.reasons import Reason
 T = TypeVar("T")
 
 _THREADS = 4
+_ASSUMED_LIFETIME = timedelta(minutes=10)
 _MARGIN = timedelta(minutes=2)
 _RETRY = timedelta(seconds=5)
 
@@ -83,7 +84,7 @@ class IdentityLogin:
                 self._fetched_at = now
                 try:
                     self._cached, expires_at = await self._call(lambda provider: provider.login())
-                    self._renew_at = max(expires_at - _MARGIN, now + _RETRY)
+                    self._renew_at = max((expires_at or now + _ASSUMED_LIFETIME) - _MARGIN, now + _RETRY)
                 except Blocked as error:  # kept for a moment, or each of a thousand Targets would ask the cloud
                     self._cached, self._renew_at = error, self._now() + _RETRY
             if isinstance(self._cached, Blocked):

@@ -73,10 +73,10 @@ class RegistryIdentity(Model):
 
 
 class RegistryProvider(Protocol):
-    """Every method blocks, and raises only `Later` or `Refused`, whose messages hold no secret."""
+    """Every method blocks, and raises only `CloudBusyError` or `CloudRefusedError`, which hold no secret."""
 
-    def login(self) -> tuple[Login, datetime]:
-        """A login for the entry's host, and when it expires."""
+    def login(self) -> tuple[Login, datetime | None]:
+        """A login for the entry's host, and when it expires, if the cloud says."""
 
     def create_repository(self, repository: str) -> bool:
         """Make a repository that the registry says is missing. False where this cloud has no such step."""

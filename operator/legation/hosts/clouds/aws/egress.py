@@ -5,15 +5,15 @@ lists from before the last release is not held against a new start.
 """
 
 import threading
-import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from datetime import datetime
 
 from legation.api.hostclass import Aws, Network
 from legation.api.names import digest
 from legation.hosts.clouds.aws import networks, sharing
 from legation.hosts.clouds.aws.inventory import Inventory, Part
 from legation.hosts.clouds.aws.session import Item, Session
-from legation.hosts.clouds.provider import CREATED, EGRESS, CloudRefusedError, NoEgressError, egress_tag
+from legation.hosts.clouds.provider import CREATED, EGRESS, CloudRefusedError, NoEgressError, created_tag, egress_tag
 
 _TABLE = "legation-route-table"
 _ADDRESS = "legation-address"
@@ -29,10 +29,11 @@ _ALLOCATING = threading.Lock()
 
 
 class Egress:
-    def __init__(self, section: Aws, session: Session, inventory: Inventory) -> None:
+    def __init__(self, section: Aws, session: Session, inventory: Inventory, clock: Callable[[], datetime]) -> None:
         self._section = section
         self._session = session
         self._inventory = inventory
+        self._now = clock
 
     def check(self, network: Network) -> None:
         networks.check_outbound_rules(self._session, self._section)
@@ -139,7 +140,7 @@ class Egress:
             return
         try:
             if not self._find("address", network):
-                tags = {**_tags(network), CREATED: str(int(time.time()))}
+                tags = {**_tags(network), CREATED: created_tag(self._now())}
                 specifications = self._inventory.tag_specifications(tags, "elastic-ip")
                 self._session.call("ec2:AllocateAddress", Domain="vpc", TagSpecifications=specifications)
         finally:

@@ -1,6 +1,7 @@
 """Hosts in AWS, through boto3."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from functools import partial
 
 from legation.api.hostclass import Aws, AwsEndpoints
@@ -13,12 +14,14 @@ from legation.hosts.clouds.aws.session import Session
 from legation.hosts.clouds.provider import Adapter, Owned, Provider
 
 
-def connect(section: Aws, credentials: Mapping[str, bytes] | None, installation: str) -> Provider:
+def connect(
+    section: Aws, credentials: Mapping[str, bytes] | None, installation: str, clock: Callable[[], datetime]
+) -> Provider:
     own = section.endpoint_urls or AwsEndpoints()
     endpoints = {service: getattr(own, service) or section.endpoint_url for service in AwsEndpoints.model_fields}
     session = Session(section.region, endpoints, credentials, Advice())
     inventory = Inventory(session, installation)
-    machines, egress = Machines(section, session, inventory), Egress(section, session, inventory)
+    machines, egress = Machines(section, session, inventory), Egress(section, session, inventory, clock)
 
     def remove(owned: Owned) -> bool:
         if (part := inventory.current(owned)) is not None:

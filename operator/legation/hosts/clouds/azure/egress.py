@@ -4,7 +4,6 @@ A rule has no tags, and its group may be in any resource group. So the address, 
 names that group in a tag, and the rule goes when the address does.
 """
 
-import time
 from collections.abc import Collection
 
 from legation.api.hostclass import Network
@@ -12,7 +11,15 @@ from legation.api.names import digest
 from legation.hosts.clouds.azure import resources, rules, sharing, subnets
 from legation.hosts.clouds.azure.resources import Resource
 from legation.hosts.clouds.azure.session import Session
-from legation.hosts.clouds.provider import CREATED, EGRESS, INSTALLATION, CloudRefusedError, NoEgressError, egress_tag
+from legation.hosts.clouds.provider import (
+    CREATED,
+    EGRESS,
+    INSTALLATION,
+    CloudRefusedError,
+    NoEgressError,
+    created_tag,
+    egress_tag,
+)
 
 _GROUP_TAG = "legation-security-group"
 """`resource group/name`, since a whole ID may be too long for a tag."""
@@ -50,7 +57,7 @@ def ensure(session: Session, network: Network, ports: Collection[int]) -> bool:
     group = _group_of(session, subnet)
     allow = rules.needed_allow(group, subnets.ranges_of(subnet), ports, _name(session, tag)) if group else None
 
-    tags = {INSTALLATION: session.installation, CREATED: str(int(time.time())), EGRESS: tag}
+    tags = {INSTALLATION: session.installation, CREATED: created_tag(session.now()), EGRESS: tag}
     common = {"location": session.section.location, "tags": tags, "sku": {"name": "Standard"}}
     address, nat = session.claim(address_id), session.claim(nat_id)
     if any(resources.is_busy(part) for part in (address, nat, subnet, group) if part):

@@ -1,6 +1,7 @@
 """Azure, through Resource Manager. Operations are started and never awaited: a later call reads what became of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from functools import partial
 
 from legation.api.hostclass import Azure
@@ -9,8 +10,10 @@ from legation.hosts.clouds.azure.session import Session
 from legation.hosts.clouds.provider import Adapter, Provider
 
 
-def connect(section: Azure, credentials: Mapping[str, bytes] | None, installation: str) -> Provider:
-    session = Session(section, credentials, installation)
+def connect(
+    section: Azure, credentials: Mapping[str, bytes] | None, installation: str, clock: Callable[[], datetime]
+) -> Provider:
+    session = Session(section, credentials, installation, clock)
     return Adapter(
         describe=partial(subnets.describe, session),
         check_egress=partial(egress.check, session),

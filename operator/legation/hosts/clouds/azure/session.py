@@ -1,7 +1,8 @@
 """The SDK's clients, addressed by resource ID. One call is one request, with no retry, wait or thread behind it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -39,9 +40,12 @@ class _RetryAfterPolicy(policies.SansIOHTTPPolicy):  # type: ignore[misc]
 
 
 class Session:
-    def __init__(self, section: Azure, credentials: Mapping[str, bytes] | None, installation: str) -> None:
+    def __init__(
+        self, section: Azure, credentials: Mapping[str, bytes] | None, installation: str, clock: Callable[[], datetime]
+    ) -> None:
         self.section = section
         self.installation = installation
+        self.now = clock
         self.removals = limits.Removals()
         endpoint = (section.endpoint_url or _PUBLIC_CLOUD).rstrip("/")
         if any(url and url.startswith("http://") for url in (endpoint, section.authority_url)):

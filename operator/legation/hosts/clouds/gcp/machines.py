@@ -111,7 +111,7 @@ def _state(session: Session, machine: Any | None, history: list[Any]) -> Instanc
         return Instance(str(machine.id), "stopped", machine.status_message or f"The VM is {machine.status}.")
     if made is None:
         return None
-    if recent(made) and not any(operation.operation_type == "delete" for operation in history):
+    if recent(made, session.now()) and not any(operation.operation_type == "delete" for operation in history):
         return Instance(str(made.target_id), "starting")
     return Instance(str(made.target_id), "stopped", "The VM was deleted.")
 

@@ -1,14 +1,13 @@
 """Artifact Registry, which takes an access token as a password."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from legation.hosts.clouds.gcp import errors, identity
 from legation.hosts.clouds.registry_provider import RegistryIdentity, RegistryProvider
 from legation.oci.access import Login
 
 _USERNAME = "oauth2accesstoken"
-_ASSUMED_LIFETIME = timedelta(minutes=10)
 
 
 class ArtifactRegistry:
@@ -17,12 +16,11 @@ class ArtifactRegistry:
         self._credentials = identity.credentials_for(secret)
         self._request = identity.SingleRequest(self._doing)
 
-    def login(self) -> tuple[Login, datetime]:
+    def login(self) -> tuple[Login, datetime | None]:
         with errors.translated(self._doing):
             self._credentials.refresh(self._request)
         expiry = self._credentials.expiry  # in UTC, with no zone
-        expires_at = expiry.replace(tzinfo=UTC) if expiry else datetime.now(UTC) + _ASSUMED_LIFETIME
-        return Login(_USERNAME, self._credentials.token), expires_at
+        return Login(_USERNAME, self._credentials.token), expiry.replace(tzinfo=UTC) if expiry else None
 
     def create_repository(self, repository: str) -> bool:
         """What Google calls a repository is in the prefix, and is the administrator's. A push makes the rest."""

@@ -4,7 +4,7 @@ import contextlib
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from legation.api.names import digest
@@ -26,8 +26,8 @@ def pending(history: list[Any]) -> bool:
     return any(operation.status.name != "DONE" for operation in history)
 
 
-def recent(operation: Any) -> bool:
-    return datetime.now(UTC) - datetime.fromisoformat(operation.end_time or operation.insert_time) < _RECENT
+def recent(operation: Any, now: datetime) -> bool:
+    return now - datetime.fromisoformat(operation.end_time or operation.insert_time) < _RECENT
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Resources:
     place: dict[str, str]
     """The project, and the zone or region if the kind has one."""
     installation: str
+    now: Callable[[], datetime]
 
     def get(self, name: str) -> Any | None:
         with contextlib.suppress(NotFoundError), translated(f"read {self.kind} {name}"):
@@ -112,9 +113,9 @@ class Resources:
         """An operation has no labels, but it echoes this. The rest is random, so that no old failure is replayed."""
         return str(uuid.UUID(self._signature + uuid.uuid4().hex[len(self._signature) :]))
 
-    @staticmethod
-    def _raise_failure(history: list[Any], verb: str, doing: str) -> None:
+    def _raise_failure(self, history: list[Any], verb: str, doing: str) -> None:
         # Only while it is news: a router's name is used again, and an old refusal must not bar it for good.
         last = history[-1] if history else None
-        if last is not None and last.operation_type == verb and recent(last) and (cause := failure_of(last)):
+        is_news = last is not None and last.operation_type == verb and recent(last, self.now())
+        if is_news and (cause := failure_of(last)):
             raise CloudRefusedError(f"Cannot {doing}. {cause}")

@@ -1,6 +1,7 @@
 """The identity, the SDK's clients, and the places that one class reaches."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
 from google.cloud import compute_v1
@@ -12,9 +13,12 @@ from legation.hosts.clouds.gcp.resources import Resources
 
 
 class Session:
-    def __init__(self, section: Gcp, secret: Mapping[str, bytes] | None, installation: str) -> None:
+    def __init__(
+        self, section: Gcp, secret: Mapping[str, bytes] | None, installation: str, clock: Callable[[], datetime]
+    ) -> None:
         self.section = section
         self.installation = installation
+        self.now = clock
         self.region = section.zone.rpartition("-")[0]
         self.zonal = {"project": section.project, "zone": section.zone}
         shared = [section.subnetwork.split("/")[1]] if section.subnetwork.startswith("projects/") else []
@@ -37,17 +41,19 @@ class Session:
         self.subnetworks = client(compute_v1.SubnetworksClient)
         self.zones = client(compute_v1.ZonesClient)
 
-        in_zone = client(compute_v1.ZoneOperationsClient), self.zonal, installation
+        in_zone = client(compute_v1.ZoneOperationsClient), self.zonal, installation, clock
         self.instances = Resources("instance", client(compute_v1.InstancesClient), *in_zone)
         self.disks = Resources("disk", client(compute_v1.DisksClient), *in_zone)
         self._firewalls = client(compute_v1.FirewallsClient), client(compute_v1.GlobalOperationsClient)
         self._routers = client(compute_v1.RoutersClient), client(compute_v1.RegionOperationsClient)
 
     def firewalls(self, project: str) -> Resources:
-        return Resources("firewall", *self._firewalls, {"project": project}, self.installation)
+        return Resources("firewall", *self._firewalls, {"project": project}, self.installation, self.now)
 
     def routers(self, project: str) -> Resources:
-        return Resources("router", *self._routers, {"project": project, "region": self.region}, self.installation)
+        return Resources(
+            "router", *self._routers, {"project": project, "region": self.region}, self.installation, self.now
+        )
 
 
 def project_of(path: str) -> str:
