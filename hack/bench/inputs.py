@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from statistics import median
 
 import aiohttp
@@ -52,32 +52,38 @@ async def longest_pause(sandbox: Sandbox, work: Awaitable[object]) -> float:
     return longest * 1000
 
 
-async def _cost(sandbox: Sandbox, work: Awaitable[object]) -> tuple[float, float]:
+async def cost_of(sandbox: Sandbox, work: Awaitable[object]) -> tuple[float, float]:
     """The longest pause, and the operator's CPU, both in ms."""
     used = cpu_seconds(sandbox)
     return await longest_pause(sandbox, work), (cpu_seconds(sandbox) - used) * 1000
 
 
-async def _largest(sandbox: Sandbox, hub: Hub, what: str, idle: float) -> Figure:
-    kind, spec_of = largest.INPUTS[what]
-
-    async def sent(part: float) -> tuple[float, float]:
-        spec, resource = spec_of(part), resource_of(kind)
-        if kind is TargetReport:  # which only the operator makes
-            found = await _cost(sandbox, hub.client.patch(resource, (hub.namespace, _BOUND), {"spec": spec}))
-            await hub.client.patch(resource, (hub.namespace, _BOUND), {"spec": dict.fromkeys(spec)})
-        else:
-            found = await _cost(sandbox, hub.create(kind, "input", spec))
-            await hub.client.request("DELETE", resource.path(hub.namespace, "input"))
-        await asyncio.sleep(0.3)
-        return found
-
+async def judge(sandbox: Sandbox, what: str, sent: Callable[[float], Awaitable[tuple[float, float]]]) -> Figure:
+    """`sent` sends that part of the largest input, and returns its `cost_of`."""
+    idle = median([(await cost_of(sandbox, asyncio.sleep(0)))[1] for _ in range(ROUNDS)])
     small = (await sent(0.1))[1] - idle
     pauses, costs = zip(*[await sent(1) for _ in range(ROUNDS)], strict=True)
     pause, cost = median(pauses), median(costs) - idle
     growth = cost / max(small, _CPU_TICK_MS)
     result = f"holds the operator for {pause:.0f} ms, and takes {cost:.0f} ms of CPU, {growth:.1f} times a tenth of it"
     return Figure(what, result, f"{GOAL_MS} ms, and 15 times", pause <= GOAL_MS and growth <= 15)
+
+
+async def _largest(sandbox: Sandbox, hub: Hub, what: str) -> Figure:
+    kind, spec_of = largest.INPUTS[what]
+
+    async def sent(part: float) -> tuple[float, float]:
+        spec, resource = spec_of(part), resource_of(kind)
+        if kind is TargetReport:  # which only the operator makes
+            found = await cost_of(sandbox, hub.client.patch(resource, (hub.namespace, _BOUND), {"spec": spec}))
+            await hub.client.patch(resource, (hub.namespace, _BOUND), {"spec": dict.fromkeys(spec)})
+        else:
+            found = await cost_of(sandbox, hub.create(kind, "input", spec))
+            await hub.client.request("DELETE", resource.path(hub.namespace, "input"))
+        await asyncio.sleep(0.3)
+        return found
+
+    return await judge(sandbox, what, sent)
 
 
 async def bind_input(sandbox: Sandbox, hub: Hub) -> None:
@@ -97,8 +103,7 @@ async def _pauses(sandbox: Sandbox) -> list[Figure]:
         await each(enumerate(largest.routes()), lambda route: hub.create(AgentRoute, f"r{route[0]}", route[1]))
         await at_rest(sandbox)
         figures = [await asyncio.to_thread(_status, sandbox)]
-        idle = median([(await _cost(sandbox, asyncio.sleep(0)))[1] for _ in range(ROUNDS)])
-        return figures + [await _largest(sandbox, hub, what, idle) for what in largest.INPUTS]
+        return figures + [await _largest(sandbox, hub, what) for what in largest.INPUTS]
 
 
 def _status(sandbox: Sandbox) -> Figure:

@@ -1,6 +1,7 @@
 """1,000 cluster agents that wait for work, and one real agent that is inspected meanwhile."""
 
 import asyncio
+import base64
 import random
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from statistics import median
 import uvloop
 
 from hack.bench import bare
+from hack.bench.inputs import cost_of, judge
 from hack.bench.rig import Figure, Hub, at_rest, cpu_seconds, each, fresh_sandbox, p99, process, until
 from legation import bundled
 from legation.agent.gateway import GatewayClient, GoneError
@@ -28,6 +30,8 @@ from legation.sandbox.hub import Sandbox
 
 AGENTS, READS, REVOKED = 1000, 100, 20
 _HEARTBEAT = 60
+_FREE_PARAMETERS = "labelSelector", "fieldSelector", "continue", "container", "sinceTime", "stream"
+_LARGEST_ANSWER = 500 * 1024  # random bytes, which just fit the object once they are sealed
 
 
 class _Waiting:
@@ -96,6 +100,25 @@ async def _inspect(hub: Hub, target: Target) -> Figure:
     return Figure("an inspection of ten pods", result, "100 ms at the median", median(took[1:]) <= 100)
 
 
+async def _largest(sandbox: Sandbox, hub: Hub, target: Target) -> Figure:
+    inspector = Inspector(hub.client, target, 30, print)
+
+    async def read(name: str, part: float) -> None:
+        query = dict.fromkeys(_FREE_PARAMETERS, "a" * int(4096 * part))
+        answer = await inspector.read(f"/api/v1/namespaces/default/configmaps/{name}", query)
+        if answer.status != 200 or len(answer.body) < _LARGEST_ANSWER * part:
+            raise SystemExit(f"the inspection failed: {answer.body[:300]!r}")
+
+    async def sent(part: float) -> tuple[float, float]:
+        content = base64.b64encode(random.randbytes(int(_LARGEST_ANSWER * part))).decode()
+        metadata = {"namespace": "default", "generateName": "large-"}
+        made = await cluster.create(resources.CONFIG_MAPS, {"metadata": metadata, "binaryData": {"content": content}})
+        return await cost_of(sandbox, read(made["metadata"]["name"], part))
+
+    async with await Client.from_file(sandbox.target.kubeconfig) as cluster:
+        return await judge(sandbox, "an inspection with an answer of 500 KiB", sent)
+
+
 async def _revoke(hub: Hub, agents: list[_Waiting]) -> Figure:
     took = []
     for agent in agents:
@@ -123,6 +146,7 @@ async def _measure(sandbox: Sandbox) -> list[Figure]:
 
         await each(fleet, lambda name: hub.create(Target, name, {}))
         await at_rest(sandbox)
+        largest = await _largest(sandbox, hub, real)
         await each(fleet, add)
         before = process(sandbox).memory_info().rss
         await each(agents, _Waiting.report)
@@ -147,7 +171,7 @@ async def _measure(sandbox: Sandbox) -> list[Figure]:
             figures.append(await _revoke(hub, agents[:REVOKED]))
             for task in (*polling, *reporting):
                 task.cancel()
-    return figures
+    return [*figures, largest]
 
 
 def measure() -> Iterator[Figure]:
