@@ -58,10 +58,14 @@ async def cost_of(sandbox: Sandbox, work: Awaitable[object]) -> tuple[float, flo
     return await longest_pause(sandbox, work), (cpu_seconds(sandbox) - used) * 1000
 
 
-async def judge(sandbox: Sandbox, what: str, sent: Callable[[float], Awaitable[tuple[float, float]]]) -> Figure:
+async def idle_cpu(sandbox: Sandbox) -> float:
+    """What `cost_of` counts for no work. The operator must be at rest."""
+    return median([(await cost_of(sandbox, asyncio.sleep(0)))[1] for _ in range(ROUNDS)])
+
+
+async def judge(what: str, sent: Callable[[float], Awaitable[tuple[float, float]]], idle: float) -> Figure:
     """`sent` sends that part of the largest input, and returns its `cost_of`."""
-    idle = median([(await cost_of(sandbox, asyncio.sleep(0)))[1] for _ in range(ROUNDS)])
-    small = (await sent(0.1))[1] - idle
+    small = median([(await sent(0.1))[1] for _ in range(ROUNDS)]) - idle
     pauses, costs = zip(*[await sent(1) for _ in range(ROUNDS)], strict=True)
     pause, cost = median(pauses), median(costs) - idle
     growth = cost / max(small, _CPU_TICK_MS)
@@ -69,7 +73,7 @@ async def judge(sandbox: Sandbox, what: str, sent: Callable[[float], Awaitable[t
     return Figure(what, result, f"{GOAL_MS} ms, and 15 times", pause <= GOAL_MS and growth <= 15)
 
 
-async def _largest(sandbox: Sandbox, hub: Hub, what: str) -> Figure:
+async def _largest(sandbox: Sandbox, hub: Hub, what: str, idle: float) -> Figure:
     kind, spec_of = largest.INPUTS[what]
 
     async def sent(part: float) -> tuple[float, float]:
@@ -83,7 +87,7 @@ async def _largest(sandbox: Sandbox, hub: Hub, what: str) -> Figure:
         await asyncio.sleep(0.3)
         return found
 
-    return await judge(sandbox, what, sent)
+    return await judge(what, sent, idle)
 
 
 async def bind_input(sandbox: Sandbox, hub: Hub) -> None:
@@ -103,7 +107,8 @@ async def _pauses(sandbox: Sandbox) -> list[Figure]:
         await each(enumerate(largest.routes()), lambda route: hub.create(AgentRoute, f"r{route[0]}", route[1]))
         await at_rest(sandbox)
         figures = [await asyncio.to_thread(_status, sandbox)]
-        return figures + [await _largest(sandbox, hub, what) for what in largest.INPUTS]
+        idle = await idle_cpu(sandbox)
+        return figures + [await _largest(sandbox, hub, what, idle) for what in largest.INPUTS]
 
 
 def _status(sandbox: Sandbox) -> Figure:

@@ -10,7 +10,7 @@ from statistics import median
 import uvloop
 
 from hack.bench import bare
-from hack.bench.inputs import cost_of, judge
+from hack.bench.inputs import cost_of, idle_cpu, judge
 from hack.bench.rig import Figure, Hub, at_rest, cpu_seconds, each, fresh_sandbox, p99, process, until
 from legation import bundled
 from legation.agent.gateway import GatewayClient, GoneError
@@ -116,7 +116,7 @@ async def _largest(sandbox: Sandbox, hub: Hub, target: Target) -> Figure:
         return await cost_of(sandbox, read(made["metadata"]["name"], part))
 
     async with await Client.from_file(sandbox.target.kubeconfig) as cluster:
-        return await judge(sandbox, "an inspection with an answer of 500 KiB", sent)
+        return await judge("an inspection with an answer of 500 KiB", sent, await idle_cpu(sandbox))
 
 
 async def _revoke(hub: Hub, agents: list[_Waiting]) -> Figure:
